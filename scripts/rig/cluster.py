@@ -1,0 +1,85 @@
+"""Boots and stops a checkout's one cluster."""
+
+import fcntl
+import os
+import shutil
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rig import RigError, host, image, qemu
+from rig.guest import Guest
+
+DRIVERS = ("rust", "c")
+MAX_GUESTS = 4
+BOOT_TIMEOUT = 300.0
+USUAL_MACHINE = qemu.Machine()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    guests: list[Guest]
+    machine: qemu.Machine
+
+    def power_on(self, *guests: Guest) -> None:
+        for guest in guests:
+            for end in ("in", "out"):
+                pipe = host.STATE / f"{guest.name}.pipe.{end}"
+                pipe.unlink(missing_ok=True)
+                os.mkfifo(pipe)
+            qemu.start_guest(guest.number, len(self.guests), guest.driver, self.machine)
+        for guest in guests:
+            guest.run("true", BOOT_TIMEOUT)
+
+    def power_off(self, guest: Guest) -> None:
+        qemu.stop(guest.name)
+
+
+def up(drivers: Sequence[str], machine: qemu.Machine = USUAL_MACHINE) -> Cluster:
+    """Builds the modules, and boots one guest for each driver."""
+    if "c" in drivers and not host.lustre():
+        raise RigError("the C driver needs a built Lustre tree; name one with LUSTRE=")
+    kernel = host.kernel()
+    host.BUILD.mkdir(exist_ok=True)
+    with (host.BUILD / "cluster.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if any(name != "hub" for name in qemu.running()):
+            raise RigError("a cluster is up already; stop it with scripts/cluster down")
+        down()
+        host.build_modules()
+        shutil.rmtree(host.STATE, ignore_errors=True)
+        (host.STATE / "jobs").mkdir(parents=True)
+        image.build(kernel, host.STATE / "initramfs.cpio")
+        cluster = Cluster([Guest(n, driver) for n, driver in enumerate(drivers, 1)], machine)
+        try:
+            if len(drivers) > 2:
+                qemu.start_hub(len(drivers))
+            cluster.power_on(*cluster.guests)
+        except BaseException:
+            down()
+            raise
+    return cluster
+
+
+def down() -> None:
+    """Stops the guests. Their console logs stay until the next `up`."""
+    for name in qemu.running():
+        qemu.stop(name)
+
+
+@contextmanager
+def temporary(drivers: Sequence[str], machine: qemu.Machine = USUAL_MACHINE) -> Iterator[Cluster]:
+    """A cluster that is stopped at the end of the block, however that comes."""
+    interrupt_on_termination()
+    cluster = up(drivers, machine)
+    try:
+        yield cluster
+    finally:
+        down()
+
+
+def interrupt_on_termination() -> None:
+    """Makes other signals unwind as Ctrl-C does, so that jobs and guests are stopped."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)

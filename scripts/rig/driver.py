@@ -1,0 +1,102 @@
+"""Reads a driver's state in a guest, unloads it, and checks what it left behind."""
+
+import re
+from collections.abc import Sequence
+
+from rig import RigError, lnet
+from rig.guest import Guest, run_each
+
+LND = "ko2iblnd"
+GENERATOR = "o2ib_loadgen"
+
+KERNEL_FAULT = re.compile(
+    r"WARNING:|\bBUG\b|LBUG|Oops|Call Trace:|blocked for more than|rcu: INFO|memory leaked"
+)
+# An idle device has only the objects of its management queue pair.
+IDLE_RESOURCES = {"pd": 1, "cq": 1, "qp": 1}
+
+# The counters are read after the network has stopped, which is when things get dropped.
+UNLOAD = f"""
+if [ -d /sys/module/lnet_selftest ]; then rmmod lnet_selftest; fi
+if [ -d /sys/module/lnet ]; then lnetctl lnet unconfigure >&2; fi
+if [ -e /run/generator-up ]; then
+    rm /run/generator-up
+    echo down >/sys/kernel/debug/{GENERATOR}/control
+fi
+for module in {LND} {GENERATOR}; do
+    [ -d /sys/module/$module ] || continue
+    state=/sys/kernel/debug/$module
+    if [ -d $state ]; then grep '^dropped ' $state/counters; fi
+    rmmod $module
+done
+if [ -d /sys/module/lnet ]; then rmmod lnet; fi
+rm -f {lnet.OPTIONS_FILE}
+rdma resource show
+"""
+
+
+def words(line: str) -> dict[str, str]:
+    """Parses `key=value` words."""
+    return dict(word.split("=", 1) for word in line.split())
+
+
+def connections(guest: Guest, module: str, peer: Guest) -> list[dict[str, str]]:
+    lines = guest.run(f"cat /sys/kernel/debug/{module}/connections").splitlines()
+    return [found for found in map(words, lines) if found["peer"] == peer.nid]
+
+
+def queue_pairs(guest: Guest, peer: Guest) -> set[int]:
+    """The connections to a peer as the RDMA core sees them, so for any driver."""
+    lines = guest.run("rdma resource show cm_id").splitlines()
+    to_peer = "\n".join(line for line in lines if f"dst-addr {peer.address}:" in line)
+    return set(map(int, re.findall(r"lqpn (\d+)", to_peer)))
+
+
+def counters(guest: Guest, module: str) -> dict[str, int]:
+    lines = guest.run(f"cat /sys/kernel/debug/{module}/counters").splitlines()
+    return {name: int(value) for name, value in map(str.split, lines)}
+
+
+def log_lines(guest: Guest, text: str) -> list[str]:
+    """The kernel's lines that contain the text, since the last `finish`."""
+    return [line for line in guest.run("dmesg").splitlines() if text in line]
+
+
+def use(guests: Sequence[Guest], drivers: Sequence[str]) -> None:
+    """Chooses each guest's driver. None may be loaded."""
+    changes = {
+        guest: name for guest, name in zip(guests, drivers, strict=True) if guest.driver != name
+    }
+    run_each(changes, lambda guest: f"use-driver {changes[guest]}")
+    for guest, name in changes.items():
+        guest.driver = name
+
+
+def unload(guests: Sequence[Guest]) -> None:
+    """Unloads whatever is loaded, and fails if anything was dropped or left behind."""
+    for guest, output in zip(guests, run_each(guests, UNLOAD), strict=True):
+        _check_unloaded(guest, output)
+
+
+def finish(guests: Sequence[Guest]) -> None:
+    """Unloads, and also fails on any kernel fault since the last call."""
+    outputs = run_each(guests, f"{UNLOAD}\necho @log\ndmesg --read-clear")
+    for guest, output in zip(guests, outputs, strict=True):
+        report, log = output.split("@log\n", 1)
+        check_log(guest, log)
+        _check_unloaded(guest, report)
+
+
+def check_log(guest: Guest, log: str) -> None:
+    if fault := KERNEL_FAULT.search(log):
+        start = log.rfind("\n", 0, fault.start()) + 1
+        raise RigError(f"guest {guest.number}: kernel fault:\n{log[start : start + 6000]}")
+
+
+def _check_unloaded(guest: Guest, report: str) -> None:
+    *dropped, resources = report.strip().splitlines()
+    if any(line != "dropped 0" for line in dropped):
+        raise RigError(f"guest {guest.number}: the driver's counters say {dropped}")
+    counts = {kind: int(count) for kind, count in re.findall(r"(\w+) ([1-9]\d*)\b", resources)}
+    if counts != IDLE_RESOURCES:
+        raise RigError(f"guest {guest.number}: RDMA objects are left behind: {resources}")

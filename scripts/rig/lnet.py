@@ -1,0 +1,38 @@
+"""Brings LNet up in guests, with Lustre's own tools."""
+
+from collections.abc import Sequence
+
+from rig.guest import Guest, run_each
+
+OPTIONS_FILE = "/etc/modprobe.d/lnet.conf"
+LNETCTL_UP = "lnetctl lnet configure\nlnetctl net add --net o2ib --if eth0"
+LCTL_UP = "lctl network up"
+
+
+def load_text(options: str = "", lnet_options: str = "") -> str:
+    """Shell text that loads LNet, which itself loads the driver when a network starts."""
+    modules = {"ko2iblnd": options, "lnet": lnet_options}
+    lines = "".join(f"options {name} {words}\n" for name, words in modules.items() if words)
+    return f"printf %s '{lines}' >{OPTIONS_FILE}\nmodprobe lnet\n"
+
+
+def up(
+    guests: Sequence[Guest],
+    options: str | Sequence[str] = "",
+    *,
+    lnet_options: str = "",
+    tool: str = "lnetctl",
+) -> None:
+    """Starts the o2ib network. `options` are the driver's: for all guests, or for each."""
+    each = [options] * len(guests) if isinstance(options, str) else options
+    chosen = dict(zip(guests, each, strict=True))
+    if tool == "lctl":
+        lnet_options += " networks=o2ib(eth0)"
+    start = {"lctl": LCTL_UP, "lnetctl": LNETCTL_UP}[tool]
+    run_each(guests, lambda guest: load_text(chosen[guest], lnet_options) + start)
+
+
+def ping(guest: Guest, nid: str) -> bool:
+    """Waits long enough that a failure is the driver's verdict, not the tool's."""
+    result = guest.attempt(f"lctl ping {nid} 100")
+    return result.status == 0 and nid in result.stdout

@@ -1,0 +1,135 @@
+"""Starts, finds and stops the QEMU processes.
+
+They run in the state folder and name their sockets relative to it, because a
+socket's path is limited to 108 bytes. Unix sockets are their only network.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import signal
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig import host
+
+NETWORKS = (0, 1)
+KVM_CREATE_VM = 0xAE01
+# An oops ends QEMU, so that whoever waits for the guest learns of it at once.
+KERNEL_ARGUMENTS = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How a cluster's guests differ from the usual."""
+
+    count_instructions: bool = False
+    kernel_arguments: str = ""
+
+
+def has_kvm() -> bool:
+    if os.environ.get("KO2IBLND_KVM") == "0":
+        return False
+    # A paravirtual KVM has the device without the hardware, and cannot run a stock kernel.
+    if not {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()):
+        return False
+    try:
+        with open("/dev/kvm", "r+b", buffering=0) as kvm:
+            os.close(fcntl.ioctl(kvm, KVM_CREATE_VM))
+    except OSError:
+        return False
+    return True
+
+
+def start_guest(number: int, size: int, driver: str, machine: Machine) -> None:
+    """Starts one guest of `size`. Two are joined directly, and more through the hub."""
+    name = f"guest{number}"
+    words = f"{KERNEL_ARGUMENTS} {machine.kernel_arguments} RIG_GUEST={number} RIG_DRIVER={driver}"
+    options = [
+        *_processor(machine),
+        "-m 1024 -no-reboot -initrd initramfs.cpio",
+        f"-chardev file,id=console,path={name}.log,append=on -serial chardev:console",
+        f"-chardev pipe,id=agent,path={name}.pipe",
+        f"-qmp unix:{name}.qmp,server=on,wait=off",
+        "-device virtio-serial-pci,max_ports=2 -device virtserialport,chardev=agent",
+        "-virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
+        "-virtfs local,path=jobs,mount_tag=jobs,security_model=none",
+    ]
+    for net in NETWORKS:
+        listens = size == 2 and number == 1
+        options += [
+            _stream(f"net{net}", f"net{net}-{2 if listens else number}", listens=listens),
+            f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},romfile=",
+        ]
+    _start(name, options, "-kernel", str(host.kernel().image), "-append", words)
+
+
+def start_hub(size: int) -> None:
+    options = ["-machine none"]
+    for net in NETWORKS:
+        for number in range(1, size + 1):
+            port = f"net{net}-{number}"
+            options += [
+                _stream(port, port, listens=True),
+                f"-netdev hubport,id=hub-{port},hubid={net},netdev={port}",
+            ]
+    _start("hub", options)
+
+
+def is_running(name: str) -> bool:
+    """QEMU locks its pid file while it lives, so a stale file misleads nobody."""
+    try:
+        with (host.STATE / f"{name}.pid").open() as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except (BlockingIOError, PermissionError):
+        return True
+    return False
+
+
+def running() -> list[str]:
+    return sorted(path.stem for path in host.STATE.glob("*.pid") if is_running(path.stem))
+
+
+def stop(name: str) -> None:
+    """Pulls the plug, and waits until the process has gone."""
+    if not is_running(name):
+        return
+    process = os.pidfd_open(int((host.STATE / f"{name}.pid").read_text()))
+    try:
+        signal.pidfd_send_signal(process, signal.SIGKILL)
+        select.select([process], [], [])
+    finally:
+        os.close(process)
+
+
+def instructions(name: str) -> int:
+    """How many a guest that counts them has executed since it was started."""
+    with socket.socket(socket.AF_UNIX) as monitor, contextlib.chdir(host.STATE):
+        monitor.settimeout(30)
+        monitor.connect(f"{name}.qmp")
+        monitor.sendall(b'{"execute": "qmp_capabilities"} {"execute": "query-replay"}')
+        replies = (json.loads(line).get("return") for line in monitor.makefile())
+        return int(next(reply for reply in replies if reply)["icount"])
+
+
+def _processor(machine: Machine) -> list[str]:
+    if machine.count_instructions:
+        # Counted CPUs take turns, so a second would spin on locks that the first holds.
+        return ["-accel tcg -cpu qemu64 -smp 1 -icount shift=0"]
+    return ["-accel kvm -cpu host" if has_kvm() else "-accel tcg -cpu qemu64", "-smp 2"]
+
+
+def _stream(name: str, path: str, *, listens: bool) -> str:
+    server = "on" if listens else "off"
+    return f"-netdev stream,id={name},server={server},addr.type=unix,addr.path={path}.sock"
+
+
+def _start(name: str, options: list[str], *arguments: str) -> None:
+    common = f"-nodefaults -no-user-config -display none -daemonize -pidfile {name}.pid"
+    words = " ".join([common, *options]).split()
+    host.call("qemu-system-x86_64", *words, *arguments, cwd=host.STATE)

@@ -1,0 +1,76 @@
+"""Follows every memory region from outside the driver, with kprobes on Soft-RoCE."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from rig import RigError
+from rig.driver import words
+from rig.guest import Guest
+
+REMOTE_ACCESS = 0x2 | 0x4 | 0x8  # IB_ACCESS_REMOTE_WRITE, _READ and _ATOMIC
+INSTANCE = "/sys/kernel/tracing/instances/regions"
+# The arguments are found by name, in the module's BTF.
+PROBES = (
+    "r64:regions/register rxe_reg_fast_mr"
+    " key=wqe->wr.wr.reg.key:u32 access=wqe->wr.wr.reg.access:u32 status=$retval:s32",
+    "r64:regions/invalidate rxe_invalidate_mr key=key:u32 status=$retval:s32",
+    "p:regions/destroy rxe_dereg_mr key=ibmr->lkey:u32",
+)
+
+
+@dataclass
+class History:
+    """What the device did with the regions. A region is its key without the low 8 bits."""
+
+    registrations: int = 0
+    refused: list[str] = field(default_factory=list)
+    repeated_keys: int = 0
+    wraps: int = 0
+    open: set[int] = field(default_factory=set)
+    _keys: dict[int, int] = field(default_factory=dict)
+    _uses: Counter[int] = field(default_factory=Counter)
+
+    def add(self, event: str, key: int, access: int = 0, status: int = 0) -> None:
+        region = key >> 8
+        if status:
+            self.refused.append(f"{event} {key:#x}")
+            return
+        self.open.discard(region)
+        if event == "destroy":
+            self._keys.pop(region, None)
+            self._uses.pop(region, None)
+        elif event == "register":
+            self.registrations += 1
+            self.repeated_keys += self._keys.get(region) == key
+            self._keys[region] = key
+            self._uses[region] += 1
+            # The 257th use has to take a key that the region has had before.
+            self.wraps += self._uses[region] == 257
+            if access & REMOTE_ACCESS:
+                self.open.add(region)
+
+
+def watch(guest: Guest) -> None:
+    """Starts a new history. The probes stay until the guest stops."""
+    probes = " ".join(f"'{probe}'" for probe in PROBES)
+    guest.run(f"""
+        if [ ! -d {INSTANCE} ]; then
+            printf '%s\\n' {probes} >>/sys/kernel/tracing/kprobe_events
+            mkdir {INSTANCE}
+            echo mono >{INSTANCE}/trace_clock
+            echo 1 >{INSTANCE}/events/regions/enable
+        fi
+        : >{INSTANCE}/trace
+    """)
+
+
+def history(guest: Guest) -> History:
+    trace = guest.run(f"cat {INSTANCE}/trace")
+    kept, written = re.findall(r"entries-written: (\d+)/(\d+)", trace)[0]
+    if kept != written:
+        raise RigError(f"guest {guest.number}: the trace kept {kept} of {written} events")
+    found = History()
+    for event, fields in re.findall(r": (register|invalidate|destroy): \(.*\) (.*)", trace):
+        found.add(event, **{name: int(value) for name, value in words(fields).items()})
+    return found
