@@ -16,6 +16,7 @@ KERNEL_FAULT = re.compile(
 IDLE_RESOURCES = {"pd": 1, "cq": 1, "qp": 1}
 
 # The counters are read after the network has stopped, which is when things get dropped.
+# LNet itself is slow to load, so it stays, unconfigured, unless it was given options.
 UNLOAD = f"""
 if [ -d /sys/module/lnet_selftest ]; then rmmod lnet_selftest; fi
 if [ -d /sys/module/lnet ]; then lnetctl lnet unconfigure >&2; fi
@@ -29,7 +30,7 @@ for module in {LND} {GENERATOR}; do
     if [ -d $state ]; then grep '^dropped ' $state/counters; fi
     rmmod $module
 done
-if [ -d /sys/module/lnet ]; then rmmod lnet; fi
+if grep -qs '^options lnet' {lnet.OPTIONS_FILE}; then rmmod lnet; fi
 rm -f {lnet.OPTIONS_FILE}
 rdma resource show
 """

@@ -13,7 +13,8 @@ def load_text(options: str = "", lnet_options: str = "") -> str:
     """Shell text that loads LNet, which itself loads the driver when a network starts."""
     modules = {"ko2iblnd": options, "lnet": lnet_options}
     lines = "".join(f"options {name} {words}\n" for name, words in modules.items() if words)
-    return f"printf %s '{lines}' >{OPTIONS_FILE}\nmodprobe lnet\n"
+    reload = "if [ -d /sys/module/lnet ]; then rmmod lnet; fi\n" if lnet_options else ""
+    return f"printf %s '{lines}' >{OPTIONS_FILE}\n{reload}modprobe lnet\n"
 
 
 def up(
@@ -34,5 +35,6 @@ def up(
 
 def ping(guest: Guest, nid: str) -> bool:
     """Waits long enough that a failure is the driver's verdict, not the tool's."""
-    result = guest.attempt(f"lctl ping {nid} 100")
+    # A limit of 0 gives LNet's own three minutes. LNet takes any other for milliseconds.
+    result = guest.attempt(f"lctl ping {nid} 0")
     return result.status == 0 and nid in result.stdout

@@ -4,7 +4,6 @@
 """
 
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from rig import RigError
 from rig.guest import Guest, run_each
 
-RUN_TIMEOUT = 300.0
+POLL_SECONDS = 0.05
 ENVIRONMENT = "export LST_SESSION=1"
 
 # The probes outlive the module, and attach again whenever it is loaded.
@@ -56,12 +55,20 @@ class Batch:
     name: str
     work: Work
 
+    def add_text(self) -> str:
+        return f"""
+            lst add_batch {self.name} >&2
+            lst add_test --batch {self.name} --from client --to server {self.work.arguments} >&2
+        """
+
+    def start_text(self, operations: int, poll_seconds: float = POLL_SECONDS) -> str:
+        return f"count-hits {self.work.test} {operations} {poll_seconds} lst run {self.name}\n"
+
 
 @dataclass(frozen=True)
 class Outcome:
     operations: int
     errors: int
-    seconds: float
 
 
 def load(guests: Sequence[Guest], options: str = "") -> None:
@@ -76,6 +83,7 @@ class Session:
         self.client = client
         self.batches = 0
         self.errors_seen = 0
+        self.unfinished: list[Batch] = []
         self._run(f"""
             lst new_session --force --timeout 3600 rig
             lst add_group client {client.nid}
@@ -83,52 +91,48 @@ class Session:
         """)
 
     def add(self, work: Work) -> Batch:
-        self.batches += 1
-        name = f"batch{self.batches}"
-        self._run(f"""
-            lst add_batch {name}
-            lst add_test --batch {name} --from client --to server {work.arguments}
-        """)
-        return Batch(name, work)
+        batch = self._name(work)
+        self._run(batch.add_text())
+        return batch
 
-    def start(self, batch: Batch, operations: int, poll_seconds: float = 0.05) -> int:
+    def start(self, batch: Batch, operations: int, poll_seconds: float = POLL_SECONDS) -> int:
         """Starts a batch, waits for that many operations or a stall, and says how many ended."""
-        probe = batch.work.test
-        output = self._run(f"""
-            before=$(await-hits {probe} 0)
-            lst run {batch.name} >&2
-            echo $(($(await-hits {probe} $((before + {operations})) {poll_seconds}) - before))
-        """)
-        return int(output)
+        if operations < batch.work.count:
+            self.unfinished.append(batch)
+        return int(self._run(batch.start_text(operations, poll_seconds)))
 
     def new_errors(self) -> int:
         """Failed and corrupt operations at both ends, since the last call."""
-        report = self._run("lst show_error client server")
+        report = self._run("lst show_error client server 2>&1")
         if "failure" in report or report.count("Total") != 2:
             raise RigError(f"lst cannot read the nodes' errors:\n{report}")
         total = sum(map(int, re.findall(r"(\d+) (?:brw |ping )?errors", report)))
         fresh, self.errors_seen = total - self.errors_seen, total
         return fresh
 
-    def run(self, work: Work) -> Outcome:
-        batch = self.add(work)
-        began = time.monotonic()
-        operations = self.start(batch, work.count)
-        seconds = time.monotonic() - began
-        return Outcome(operations, self.new_errors(), seconds)
+    def run(self, *works: Work) -> Outcome:
+        """Runs each piece of work in turn, and adds up the results."""
+        batches = map(self._name, works)
+        counts = self._run("".join(b.add_text() + b.start_text(b.work.count) for b in batches))
+        return Outcome(sum(map(int, counts.split())), self.new_errors())
 
-    def verify(self, work: Work) -> Outcome:
+    def verify(self, *works: Work) -> None:
         """Runs work, all of which has to be done without an error."""
-        outcome = self.run(work)
-        if (outcome.operations, outcome.errors) != (work.count, 0):
-            raise RigError(f"{work} gave {outcome}; {self.client.console_tail()}")
-        return outcome
+        outcome = self.run(*works)
+        if outcome != Outcome(sum(work.count for work in works), errors=0):
+            raise RigError(f"{works} gave {outcome}; {self.client.console_tail()}")
 
     def end(self) -> None:
-        self._run("lst end_session")
+        # lnet_selftest can deadlock if a session ends while one of its batches is running.
+        stops = "".join(f"lst stop --force {batch.name}\n" for batch in self.unfinished)
+        self._run(f"{stops}lst end_session")
+
+    def _name(self, work: Work) -> Batch:
+        self.batches += 1
+        return Batch(f"batch{self.batches}", work)
 
     def _run(self, text: str) -> str:
-        return self.client.run(f"{ENVIRONMENT}\n{text}", RUN_TIMEOUT)
+        return self.client.run(f"{ENVIRONMENT}\n{text}")
 
 
 @contextmanager

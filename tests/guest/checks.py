@@ -1,0 +1,95 @@
+"""Cases and assertions that the generator tier and the LNet tier share."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rig import driver, regions
+from rig.guest import Guest
+
+MIB = 1 << 20
+# An address on the guests' network that no guest has.
+ABSENT = "192.0.2.9"
+SHORT_TIMEOUT = 5
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """An option line, and what a Rust dialler with it offers."""
+
+    name: str
+    options: str
+    depth: int
+    frags: int
+
+    def __str__(self) -> str:
+        return self.name
+
+
+DEFAULT = Tuning("default", "", 8, 256)
+SITE = Tuning(
+    "site",
+    "timeout=150 retry_count=7 peer_timeout=0 map_on_demand=32 peer_credits=63 concurrent_sends=63",
+    63,
+    32,
+)
+WIDE = Tuning("wide", "map_on_demand=256 peer_credits=63 concurrent_sends=63", 63, 256)
+SHALLOW = Tuning("shallow", "map_on_demand=0 peer_credits=16 concurrent_sends=16", 16, 256)
+DEEP = Tuning("deep", "peer_credits=128", 128, 256)
+TUNED_PAIRS = [(SITE, SITE), (SITE, WIDE), (SITE, SHALLOW), (DEEP, DEFAULT), (DEEP, DEEP)]
+
+
+def ours(guests: Sequence[Guest]) -> list[Guest]:
+    return [guest for guest in guests if guest.driver == "rust"]
+
+
+def eventually(what: str, condition: Callable[[], object], seconds: float = 30) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"not within {seconds} s: {what}"
+        time.sleep(0.2)
+
+
+@contextmanager
+def within_short_timeout() -> Iterator[None]:
+    """The margin allows for a slow guest, and is well below the default timeout of 50 s."""
+    began = time.monotonic()
+    yield
+    assert time.monotonic() - began < SHORT_TIMEOUT + 15
+
+
+def await_disconnected(first: Guest, second: Guest) -> None:
+    eventually(
+        "both ends close the connection",
+        lambda: not driver.queue_pairs(first, second) and not driver.queue_pairs(second, first),
+    )
+
+
+def assert_agreed(
+    module: str, dialler: Guest, listener: Guest, *, depth: int, frags: int, readers: list[Guest]
+) -> None:
+    for guest in readers:
+        peer, role = (listener, "dialled") if guest is dialler else (dialler, "accepted")
+        found = [
+            (each["state"], each["role"], int(each["depth"]), int(each["frags"]))
+            for each in driver.connections(guest, module, peer)
+        ]
+        assert found == [("established", role, depth, frags)], f"in guest {guest.number}"
+
+
+def assert_regions_sound(guest: Guest, module: str) -> regions.History:
+    """By the device's account, and by the driver's. Traffic must have stopped."""
+    eventually("no region is open", lambda: driver.counters(guest, module)["regions_open"] == 0)
+    history = regions.history(guest)
+    assert history.registrations > 0
+    assert history.refused == []
+    assert history.repeated_keys == 0
+    assert history.open == set()
+    return history
+
+
+def assert_peer_news(guest: Guest, module: str, address: str, *, lost: int, back: int) -> None:
+    losses = driver.log_lines(guest, f"{module}: lost peer {address}@o2ib: ")
+    returns = driver.log_lines(guest, f"{module}: peer {address}@o2ib is back")
+    assert (len(losses), len(returns)) == (lost, back), [*losses, *returns]

@@ -1,0 +1,98 @@
+"""One cluster serves all tests. Each test ends by unloading; a failure brings a reboot."""
+
+from collections.abc import Generator, Iterator
+
+import pytest
+
+from rig import cluster as clusters
+from rig import driver, host, qemu
+from rig.cluster import Cluster
+from rig.guest import Guest
+
+PAIRS = ("rust-rust", "rust-c", "c-rust")
+
+
+class Keeper:
+    """Boots a cluster only when the last one will not do."""
+
+    def __init__(self) -> None:
+        self.cluster: Cluster | None = None
+
+    def provide(self, machine: qemu.Machine) -> Cluster:
+        if not self.cluster or self.cluster.machine != machine:
+            self.discard()
+            self.cluster = clusters.up(["rust", "rust"], machine)
+        return self.cluster
+
+    def discard(self) -> None:
+        if self.cluster:
+            self.cluster = None
+            clusters.down()
+
+
+KEEPER = Keeper()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--pair",
+        action="append",
+        choices=(*PAIRS, "c-c"),
+        help="the drivers of client and server (default: the three pairs with rust)",
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "drivers" in metafunc.fixturenames and not any(
+        "drivers" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")
+    ):
+        metafunc.parametrize("drivers", metafunc.config.getoption("pair") or PAIRS)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    # The tests that need a boot of their own go last, together.
+    items.sort(key=lambda item: item.get_closest_marker("kernel_arguments") is not None)
+    for item in items:
+        if item.get_closest_marker("lnet") and not host.lustre():
+            item.add_marker(pytest.mark.skip("the LNet tier needs a built Lustre tree (LUSTRE=)"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Unloads as part of the test, so that what it left behind is its own failure."""
+    booted = KEEPER.cluster
+    try:
+        yield
+        if booted:
+            driver.finish(booted.guests)
+    except BaseException:
+        for guest in booted.guests if booted else []:
+            item.add_report_section("call", guest.name, guest.console_tail())
+        KEEPER.discard()
+        raise
+
+
+@pytest.fixture(scope="session")
+def keeper() -> Iterator[Keeper]:
+    clusters.interrupt_on_termination()
+    yield KEEPER
+    KEEPER.discard()
+
+
+@pytest.fixture
+def cluster(keeper: Keeper, request: pytest.FixtureRequest) -> Cluster:
+    mark = request.node.get_closest_marker("kernel_arguments")
+    return keeper.provide(qemu.Machine(kernel_arguments=mark.args[0] if mark else ""))
+
+
+@pytest.fixture
+def guests(cluster: Cluster) -> list[Guest]:
+    """Two guests with nothing loaded."""
+    return cluster.guests
+
+
+@pytest.fixture
+def pair(guests: list[Guest], drivers: str) -> list[Guest]:
+    """A client and a server, once for each pair of drivers."""
+    driver.use(guests, drivers.split("-"))
+    return guests

@@ -1,0 +1,159 @@
+"""The driver under its built-in generator. None of this needs Lustre."""
+
+import pytest
+
+import checks
+from checks import MIB, Tuning
+from rig import driver, generator, regions
+from rig.cluster import Cluster
+from rig.driver import GENERATOR
+from rig.generator import CONTROL, Work
+from rig.guest import Guest, Job
+
+BULK = ("get", "put")
+ONE_EACH_WAY = [Work(operation, MIB) for operation in BULK]
+SHORT = f"timeout={checks.SHORT_TIMEOUT}"
+
+
+def start_endless_load(client: Guest, server: Guest, operation: str) -> Job:
+    def registrations() -> int:
+        return sum(driver.counters(end, GENERATOR)["registrations"] for end in (client, server))
+
+    before = registrations()
+    job = generator.start(client, server.address, Work(operation, MIB, 1_000_000, 8))
+    checks.eventually("the load is running", lambda: registrations() > before + 24)
+    return job
+
+
+def assert_cut_short(job: Job) -> None:
+    (outcome,) = generator.collect(job)
+    assert not outcome.succeeded
+    assert outcome.errors > 0
+    assert outcome.corrupt == 0
+
+
+def test_sizes(guests: list[Guest]) -> None:
+    # 3976 bytes is the most that fits in a message.
+    sizes = (1, 3976, 3977, 4096, 8192, 65536, 262144, MIB - 1, MIB)
+    works = [Work(op, size, 2 * n, n) for size in sizes for op in BULK for n in (1, 8)]
+    generator.up(guests)
+    generator.verify(guests[0], guests[1], *works, Work("ping", count=200, concurrency=8))
+
+
+def test_unaligned_offsets(guests: list[Guest]) -> None:
+    sizes, offsets = (100, 4096, 65537, MIB), (1, 2049, 4095)
+    works = [Work(op, size, 2, 2, offset) for op in BULK for size in sizes for offset in offsets]
+    generator.up(guests)
+    generator.verify(guests[0], guests[1], *works)
+
+
+def test_buffers_with_gaps(guests: list[Guest]) -> None:
+    sizes, offsets = (3000, 8192, 65537, MIB), (0, 777)
+    works = [Work(op, size, 4, 4, at, gaps=True) for op in BULK for size in sizes for at in offsets]
+    generator.up(guests)
+    generator.verify(guests[0], guests[1], *works)
+
+
+def test_traffic_to_itself(guests: list[Guest]) -> None:
+    generator.up(guests[:1])
+    generator.verify(guests[0], guests[0], Work("ping"), *ONE_EACH_WAY)
+
+
+def test_both_ends_send_at_once(guests: list[Guest]) -> None:
+    works = [Work(operation, 65536, 128, 32) for operation in BULK]
+    generator.up(guests)
+    jobs = [generator.start(one, other.address, *works) for one, other in (guests, guests[::-1])]
+    for job in jobs:
+        for work, outcome in zip(works, generator.collect(job), strict=True):
+            assert outcome.completes(work)
+
+
+@pytest.mark.parametrize("operation", BULK)
+def test_first_transfer_then_key_wrap(guests: list[Guest], operation: str) -> None:
+    client, server = guests
+    sink = client if operation == "get" else server
+    regions.watch(sink)
+    generator.up(guests)
+    generator.verify(client, server, Work(operation, MIB), Work(operation, 8192, 300))
+    assert checks.assert_regions_sound(sink, GENERATOR).wraps > 0
+    assert driver.counters(sink, GENERATOR)["key_wraps"] > 0
+
+
+@pytest.mark.parametrize(("first", "second"), checks.TUNED_PAIRS, ids=str)
+def test_option_pairs(guests: list[Guest], first: Tuning, second: Tuning) -> None:
+    depth = min(first.depth, second.depth)
+    generator.up(guests, [first.options, second.options])
+    for (dialler, listener), offer in ((guests, first), (guests[::-1], second)):
+        generator.verify(dialler, listener, *ONE_EACH_WAY)
+        checks.assert_agreed(
+            GENERATOR, dialler, listener, depth=depth, frags=offer.frags, readers=guests
+        )
+        dialler.run(f"echo disconnect >{CONTROL}")
+        checks.await_disconnected(dialler, listener)
+
+
+@pytest.mark.parametrize("operation", BULK)
+def test_disconnect_under_load(guests: list[Guest], operation: str) -> None:
+    client, server = guests
+    for guest in guests:
+        regions.watch(guest)
+    generator.up(guests, SHORT)
+    for closer in guests:
+        load = start_endless_load(client, server, operation)
+        closer.run(f"echo disconnect >{CONTROL}")
+        assert_cut_short(load)
+        generator.verify(client, server, *(Work(op, MIB, 16, 8) for op in BULK))
+    for guest in guests:
+        checks.assert_regions_sound(guest, GENERATOR)
+
+
+def test_absent_peer(guests: list[Guest]) -> None:
+    client, server = guests
+    generator.up([client], SHORT)
+    # Nothing answers at the first address, and nothing listens at the second.
+    for address in (checks.ABSENT, server.address, server.address):
+        with checks.within_short_timeout():
+            assert not generator.run(client, address, Work("ping")).succeeded
+        checks.assert_peer_news(client, GENERATOR, address, lost=1, back=0)
+
+    generator.up([server])
+    generator.verify(client, server, *ONE_EACH_WAY)
+    checks.assert_peer_news(client, GENERATOR, server.address, lost=1, back=1)
+
+
+def test_peer_killed_under_load(cluster: Cluster) -> None:
+    client, server = cluster.guests
+    generator.up(cluster.guests, SHORT)
+    load = start_endless_load(client, server, "get")
+    driver.check_log(server, server.run("dmesg"))
+    cluster.power_off(server)
+    with checks.within_short_timeout():
+        assert_cut_short(load)
+    checks.assert_peer_news(client, GENERATOR, server.address, lost=1, back=0)
+
+    cluster.power_on(server)
+    generator.up([server])
+    generator.verify(client, server, *ONE_EACH_WAY)
+    checks.assert_peer_news(client, GENERATOR, server.address, lost=1, back=1)
+
+
+def test_unload_while_serving(guests: list[Guest]) -> None:
+    client, server = guests
+    generator.up(guests, SHORT)
+    load = start_endless_load(client, server, "put")
+    server.run(f"rm /run/generator-up\nrmmod {GENERATOR}")
+    assert_cut_short(load)
+
+    generator.up([server])
+    generator.verify(client, server, *ONE_EACH_WAY)
+
+
+def test_bad_options_are_named(guests: list[Guest]) -> None:
+    guest = guests[0]
+    assert guest.attempt(f"modprobe {GENERATOR} tos=300").status != 0
+    assert driver.log_lines(guest, "tos")
+    for name, value in (("ib_mtu", 1000), ("service", 70000)):
+        guest.run(f"modprobe {GENERATOR} {name}={value}")
+        assert guest.attempt(f"echo up {guest.address} >{CONTROL}").status != 0
+        assert driver.log_lines(guest, name)
+        driver.unload([guest])

@@ -1,0 +1,100 @@
+"""Lustre's own tools over the driver, against itself and against the C driver."""
+
+import pytest
+
+import checks
+from checks import DEEP, DEFAULT, SHALLOW, SITE, WIDE, Tuning
+from rig import driver, lnet, lst, regions
+from rig.driver import LND
+from rig.guest import Guest, run_each
+from rig.lst import Work
+
+pytestmark = pytest.mark.lnet
+
+BULK = ("read", "write")
+SIZES = ("4k", "8k", "64k", "256k", "1M")
+C_FRAGS = 257
+# Each test dials from both ends, so a mixed pair is needed in one order only.
+# The C driver cannot dial with a depth of 128.
+TUNED_PAIRS = [
+    *(("rust-rust", *tunings) for tunings in checks.TUNED_PAIRS),
+    *(("rust-c", SITE, theirs) for theirs in (SITE, WIDE, SHALLOW)),
+    *(("c-rust", SITE, ours) for ours in (WIDE, SHALLOW)),
+    ("rust-c", DEEP, DEFAULT),
+]
+
+
+@pytest.mark.parametrize(("tool", "operation"), [("lctl", "read"), ("lnetctl", "write")])
+def test_bring_up_first_transfer_and_key_wrap(pair: list[Guest], tool: str, operation: str) -> None:
+    client, server = pair
+    sink = client if operation == "read" else server
+    regions.watch(sink)
+    lnet.up(pair, tool=tool)
+    assert lnet.ping(client, server.nid)
+    assert lnet.ping(client, client.nid)
+
+    lst.load(pair)
+    with lst.session(client, server) as session:
+        session.verify(Work(operation, "1M"), Work(operation, "4k", loops=300))
+    if sink.driver == "rust":
+        assert checks.assert_regions_sound(sink, LND).wraps > 0
+        assert driver.counters(sink, LND)["key_wraps"] > 0
+    else:
+        # C leaves its regions open, which shows that the probes can see an open one.
+        assert regions.history(sink).open
+
+
+def test_sizes_and_concurrency(pair: list[Guest]) -> None:
+    for guest in checks.ours(pair):
+        regions.watch(guest)
+    lnet.up(pair)
+    lst.load(pair)
+    with lst.session(*pair) as session:
+        for concurrency in (1, 8):
+            bulk = [Work(op, size, concurrency, loops=2) for size in SIZES for op in BULK]
+            session.verify(Work("ping", concurrency=concurrency, loops=10), *bulk)
+    for guest in checks.ours(pair):
+        checks.assert_regions_sound(guest, LND)
+
+
+@pytest.mark.parametrize("drivers", ["rust-rust"])
+def test_corruption_would_be_seen(pair: list[Guest]) -> None:
+    lnet.up(pair)
+    lst.load(pair, "brw_inject_errors=1000")
+    with lst.session(*pair) as session:
+        for operation in BULK:
+            assert session.run(Work(operation, "8k", concurrency=32)).errors > 0
+
+
+@pytest.mark.parametrize(("drivers", "first", "second"), TUNED_PAIRS, ids=str)
+def test_option_pairs(pair: list[Guest], first: Tuning, second: Tuning) -> None:
+    depth = min(first.depth, second.depth)
+    lnet.up(pair, [first.options, second.options])
+    lst.load(pair)
+    with lst.session(*pair) as session:
+        for (dialler, listener), offer in ((pair, first), (pair[::-1], second)):
+            if dialler is not session.client:
+                dialler.run(f"lctl --net o2ib del_peer {listener.nid}")
+                checks.await_disconnected(dialler, listener)
+                assert lnet.ping(dialler, listener.nid)
+            session.verify(*(Work(operation, "1M") for operation in BULK))
+            frags = offer.frags if dialler.driver == "rust" else C_FRAGS
+            checks.assert_agreed(
+                LND, dialler, listener, depth=depth, frags=frags, readers=checks.ours(pair)
+            )
+
+
+@pytest.mark.parametrize("drivers", ["rust-c"])
+def test_lctl_lists_and_closes_connections(pair: list[Guest]) -> None:
+    client, server = pair
+    lnet.up(pair)
+    for verb in ("disconnect", "del_peer"):
+        assert lnet.ping(client, server.nid)
+        for listing in ("peer_list", "conn_list"):
+            at_client, at_server = run_each(pair, f"lctl --net o2ib {listing}")
+            assert server.nid in at_client
+            assert client.nid in at_server
+        client.run(f"lctl --net o2ib {verb} {server.nid}")
+        checks.await_disconnected(client, server)
+        assert server.nid not in client.run("lctl --net o2ib conn_list")
+    assert server.nid not in client.run("lctl --net o2ib peer_list")
