@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue sizes. The send queue is a budget, not a worst case: what does not fit goes in pieces.
+
+use crate::credits::Credits;
+
+/// The longest chain that cannot be split: invalidate, register, write, send.
+pub(crate) const WHOLE_CHAIN: u16 = 4;
+/// Draining a queue posts one marker on it.
+const DRAIN_MARKER: u32 = 1;
+
+/// What a device allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceLimits {
+    /// Work requests on one queue.
+    pub requests: u32,
+    /// Entries in one completion queue.
+    pub completions: u32,
+    /// Gather elements in one send request.
+    pub gather: u32,
+}
+
+/// What one connection needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueSizes {
+    /// The deepest connection that these sizes carry.
+    pub depth: u8,
+    /// Send buffers, and so uncompleted sends.
+    pub sends: u16,
+    /// Gather elements in one write.
+    pub gather: u8,
+}
+
+impl QueueSizes {
+    /// The most work requests posted in one call.
+    pub const MAX_CHAIN: u16 = 32;
+    /// The most gather elements in one write; every provider's limit is at least 2.
+    pub const MAX_GATHER: u8 = 32;
+
+    /// The largest sizes, up to those asked for, that `limits` allow.
+    pub(crate) fn fit(depth: u8, sends: u16, gather: u32, limits: &DeviceLimits) -> Option<Self> {
+        let gather = gather.min(limits.gather).clamp(1, Self::MAX_GATHER.into()) as u8;
+        // A connection that was negotiated down has no use for a deeper one's sends.
+        let sends = sends.min(u16::from(depth).saturating_mul(2));
+        let mut sizes = Self { depth, sends, gather };
+        while !sizes.fits(limits) {
+            sizes = sizes.smaller()?;
+        }
+        Some(sizes)
+    }
+
+    fn fits(&self, limits: &DeviceLimits) -> bool {
+        self.send_queue().max(self.receive_queue()) <= limits.requests
+            && self.completions() <= limits.completions
+    }
+
+    /// The next sizes to try. Sends go first, since fewer of them change nothing for the peer.
+    pub(crate) fn smaller(self) -> Option<Self> {
+        let three_quarters = |value: u16| value.saturating_mul(3) / 4;
+        if self.sends > u16::from(self.depth / 2).max(1) {
+            return Some(Self { sends: three_quarters(self.sends), ..self });
+        }
+        let depth = three_quarters(self.depth.into()) as u8;
+        (depth >= 2).then_some(Self { depth, ..self })
+    }
+
+    /// Receive buffers.
+    pub fn receives(&self) -> u16 {
+        Credits::receives(self.depth)
+    }
+
+    /// Work requests that may be uncompleted at once.
+    pub fn requests(&self) -> u16 {
+        self.sends.saturating_mul(WHOLE_CHAIN)
+    }
+
+    /// The size of the send queue.
+    pub fn send_queue(&self) -> u32 {
+        u32::from(self.requests()).saturating_add(DRAIN_MARKER)
+    }
+
+    /// The size of the receive queue.
+    pub fn receive_queue(&self) -> u32 {
+        u32::from(self.receives()).saturating_add(DRAIN_MARKER)
+    }
+
+    /// The size of the completion queue. A flush completes unsignalled requests too.
+    pub fn completions(&self) -> u32 {
+        self.send_queue().saturating_add(self.receive_queue())
+    }
+}

@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a connection ended: in words for the administrator, and as a verdict on its messages.
+
+use core::fmt;
+
+use crate::{
+    handshake::Offer,
+    wire::{Kind, Malformed, Parameters, Reason, Reject, Version},
+    Balance, Errno, Health, Outcome, Seconds,
+};
+
+/// A step in making a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Finding the peer's hardware address.
+    Address,
+    /// Finding a path to it.
+    Route,
+    /// The exchange of CONNREQ and CONNACK.
+    Handshake,
+}
+
+/// What a message was waiting for when its time ran out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The peer's permission to send.
+    Credit,
+    /// Room in a local queue or pool.
+    Resources,
+    /// The device.
+    Completion,
+    /// This message from the peer.
+    Answer(Kind),
+}
+
+/// Something that a peer must not send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Violation {
+    /// Bytes that are no message.
+    Malformed(Malformed),
+    /// A message that has no place at this point.
+    Unexpected(Kind),
+    /// A message between other NIDs or incarnations.
+    Misaddressed,
+    /// A CONNACK of another version than was asked for.
+    Version(Version),
+    /// A CONNACK that grants nothing, or more than was offered.
+    Grant(Parameters),
+    /// More credits than it was holding.
+    CreditsInvented(u8),
+    /// A request without a credit.
+    Overspent,
+    /// An answer that nothing is waiting for.
+    UnknownCookie(Kind),
+    /// An LNet operation in a message that cannot carry it.
+    WrongCarrier(Kind),
+    /// A GET_DONE for more bytes than the sink holds.
+    Overlong(u32),
+}
+
+/// Why a connection, or an attempt at one, ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The peer closed it.
+    Disconnected,
+    /// The administrator closed it, or the interface is stopping.
+    Requested,
+    /// The peer has restarted and connected anew.
+    Superseded,
+    /// The RDMA device is going away, or the address has moved to another.
+    DeviceGone,
+    /// A call on this node failed while doing the named thing.
+    Local(&'static str, Errno),
+    /// The connection manager gave up.
+    Unreachable(Stage, Errno),
+    /// The peer stayed silent while connecting.
+    Unanswered(Stage, Seconds),
+    /// Nothing listens on the peer's port.
+    NoListener,
+    /// The peer's connection manager remembers an old connection with this queue pair number.
+    StaleQueuePair,
+    /// It refused for another reason, given by number.
+    Declined(i32),
+    /// The peer's driver refused this offer.
+    Rejected(Reject, Offer),
+    /// The peer broke the protocol.
+    Protocol(Violation),
+    /// LNet would not take a message.
+    Undeliverable(Errno),
+    /// A work request failed.
+    Completion {
+        /// The `ib_wc_status`.
+        status: u32,
+        /// The device's own code.
+        vendor: u32,
+    },
+    /// A message took too long.
+    TimedOut(Wait, Seconds, Balance),
+}
+
+impl Cause {
+    /// Whether something went wrong, as opposed to somebody choosing to close.
+    pub fn is_error(&self) -> bool {
+        !matches!(
+            self,
+            Self::Disconnected
+                | Self::Requested
+                | Self::Superseded
+                | Self::Undeliverable(Errno::ESHUTDOWN)
+        )
+    }
+
+    /// The outcome of messages that were waiting for this attempt to connect.
+    pub(crate) fn connect_outcome(&self) -> Outcome {
+        let (errno, health) = match *self {
+            Self::Unreachable(..) | Self::NoListener => {
+                (Errno::EHOSTUNREACH, Health::NetworkTimeout)
+            }
+            Self::Unanswered(..) => (Errno::ETIMEDOUT, Health::NetworkTimeout),
+            Self::Rejected(..) | Self::Declined(_) | Self::StaleQueuePair => {
+                (Errno::ECONNREFUSED, Health::RemoteDropped)
+            }
+            Self::Disconnected | Self::Superseded | Self::Completion { .. } => {
+                (Errno::ECONNRESET, Health::RemoteDropped)
+            }
+            Self::Local(_, errno) => (errno, Health::LocalDropped),
+            Self::DeviceGone => (Errno::ENETDOWN, Health::LocalDropped),
+            Self::Requested | Self::Protocol(_) | Self::Undeliverable(_) | Self::TimedOut(..) => {
+                (Errno::ECONNABORTED, Health::LocalError)
+            }
+        };
+        Outcome::Failed(errno, health)
+    }
+
+    /// The outcome of a message that was waiting for `wait` when its connection ended.
+    pub(crate) fn abort_outcome(&self, wait: Wait) -> Outcome {
+        let health = match (matches!(self, Self::TimedOut(..)), wait) {
+            (true, Wait::Credit | Wait::Resources) => Health::LocalTimeout,
+            (true, Wait::Completion) => Health::NetworkTimeout,
+            (true, Wait::Answer(_)) => Health::RemoteTimeout,
+            (false, Wait::Credit | Wait::Resources) => Health::LocalError,
+            (false, Wait::Completion) => return Outcome::Failed(Errno::EIO, Health::RemoteDropped),
+            (false, Wait::Answer(_)) => Health::Blameless,
+        };
+        Outcome::Failed(Errno::ECONNABORTED, health)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Disconnected => f.write_str("it disconnected"),
+            Self::Requested => f.write_str("closed on request"),
+            Self::Superseded => f.write_str("it restarted"),
+            Self::DeviceGone => f.write_str("the local RDMA device is gone"),
+            Self::Local(doing, errno) => write!(f, "{doing} failed on this node ({errno})"),
+            Self::Unreachable(stage, errno) => write!(f, "{stage} failed ({errno}); {CHECK_PATH}"),
+            Self::Unanswered(stage, waited) => {
+                write!(f, "{stage} got no answer in {waited}; {CHECK_PATH}")
+            }
+            Self::NoListener => f.write_str(
+                "nothing listens there; check that its LNet is up, with the same service option",
+            ),
+            Self::StaleQueuePair => f.write_str("it still holds an old connection to this node"),
+            Self::Declined(reason) => {
+                write!(f, "its connection manager refused (reason {reason}); see its log")
+            }
+            Self::Rejected(reject, offer) => describe_reject(f, reject, offer),
+            Self::Protocol(violation) => write!(f, "it sent {violation}"),
+            Self::Undeliverable(errno) => write!(f, "LNet refused a message from it ({errno})"),
+            Self::Completion { status, vendor } => {
+                let (name, advice) = completion_status(*status);
+                write!(f, "a work request failed with {name} (status {status}, ")?;
+                write!(f, "vendor code {vendor:#x}); {advice}")
+            }
+            Self::TimedOut(wait, waited, balance) => write!(
+                f,
+                "timed out after {waited} waiting for {wait} (credits: {} ours, {} its, {} owed)",
+                balance.ours, balance.theirs, balance.owed
+            ),
+        }
+    }
+}
+
+const CHECK_PATH: &str = "check that it is running and that the link is up";
+
+fn describe_reject(f: &mut fmt::Formatter<'_>, reject: &Reject, offer: &Offer) -> fmt::Result {
+    f.write_str("it refused the connection: ")?;
+    match reject.reason {
+        Reason::DEPTH => write!(
+            f,
+            "it wants depth {}, and {} was offered; match peer_credits",
+            reject.limits.depth, offer.terms.depth
+        ),
+        Reason::FRAGMENTS => write!(
+            f,
+            "it wants {} fragments, and {} were offered; match map_on_demand",
+            reject.limits.fragments, offer.terms.fragments
+        ),
+        Reason::RACE => f.write_str("it keeps preferring an attempt of its own"),
+        Reason::STALE => f.write_str("it keeps reporting a restart"),
+        Reason::INCOMPATIBLE => write!(f, "it wants version {}", reject.version),
+        Reason::NO_RESOURCES => f.write_str("it is out of memory or queues; see its log"),
+        Reason::EARLY => f.write_str("its network is not up yet"),
+        Reason::FATAL => f.write_str("check the NID and require_privileged_port, and see its log"),
+        Reason(other) => write!(f, "unknown reason {other}"),
+    }
+}
+
+/// The name of an `ib_wc_status`, and what to do about it.
+fn completion_status(status: u32) -> (&'static str, &'static str) {
+    const BUG: &str = "this is a driver or device fault, please report it";
+    const PEER_LOG: &str = "see the peer's log";
+    match status {
+        1 => ("LOC_LEN_ERR", "the peer sent a message longer than 4096 bytes"),
+        2 => ("LOC_QP_OP_ERR", BUG),
+        4 => ("LOC_PROT_ERR", "look for IOMMU faults in this log"),
+        5 => ("WR_FLUSH_ERR", "the queue pair had already failed, see the peer's log"),
+        6 => ("MW_BIND_ERR", BUG),
+        7 => ("BAD_RESP_ERR", "check the firmware on both ends"),
+        8 => ("LOC_ACCESS_ERR", PEER_LOG),
+        9 => ("REM_INV_REQ_ERR", "check the MTU on both ends, and see the peer's log"),
+        10 => ("REM_ACCESS_ERR", "the peer withdrew its buffer, see whether it timed out"),
+        11 => ("REM_OP_ERR", PEER_LOG),
+        12 => ("RETRY_EXC_ERR", "the peer stopped acknowledging, check it, the link and the MTU"),
+        13 => ("RNR_RETRY_EXC_ERR", "the peer had no receive buffer, check its load"),
+        16 => ("REM_ABORT_ERR", PEER_LOG),
+        19 => ("FATAL_ERR", "check the device's health"),
+        20 => ("RESP_TIMEOUT_ERR", "check the device's health"),
+        21 => ("GENERAL_ERR", "check the device's health"),
+        _ => ("an unexpected status", BUG),
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Address => "address resolution",
+            Self::Route => "route resolution",
+            Self::Handshake => "the handshake",
+        })
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Credit => f.write_str("a credit"),
+            Self::Resources => f.write_str("queue space or a memory region"),
+            Self::Completion => f.write_str("a send to complete"),
+            Self::Answer(kind) => write!(f, "its {kind}"),
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Malformed(fault) => fault.fmt(f),
+            Self::Unexpected(kind) => write!(f, "an unexpected {kind}"),
+            Self::Misaddressed => f.write_str("a message with another NID or incarnation"),
+            Self::Version(version) => write!(f, "a CONNACK of version {version}"),
+            Self::Grant(granted) => write!(
+                f,
+                "a CONNACK outside the offer: depth {}, {} fragments, messages of {} bytes",
+                granted.depth, granted.fragments, granted.message_size
+            ),
+            Self::CreditsInvented(count) => write!(f, "back {count} credits, more than it held"),
+            Self::Overspent => f.write_str("a request without a credit"),
+            Self::UnknownCookie(kind) => write!(f, "a {kind} that answers nothing"),
+            Self::WrongCarrier(kind) => write!(f, "a {kind} with another kind of LNet header"),
+            Self::Overlong(len) => write!(f, "a GET_DONE for {len} bytes, more than was asked for"),
+        }
+    }
+}

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The transfers of an established connection: their books, deadlines and ends.
+
+use super::{
+    transfer::{Lane, Outgoing, Step, Transfer},
+    Context,
+};
+use crate::{
+    credits::{Credits, Refund},
+    handshake::Agreement,
+    options::Settings,
+    storage::{Id, Line, Queue, Slab},
+    BufferId, Cause, Errno, Fabric, Instant, NoMemory, Outcome, QueueSizes, Seconds, Wait,
+};
+
+/// Work requests that were posted together. Only the last is signalled.
+pub(super) struct Chain {
+    /// None for a NOOP.
+    pub(super) transfer: Option<Id>,
+    pub(super) requests: u16,
+    /// Whether it uses a send buffer.
+    pub(super) sends: bool,
+    pub(super) since: Instant,
+}
+
+pub(super) struct Channel<F: Fabric> {
+    pub(super) agreement: Agreement,
+    pub(super) credits: Credits,
+    pub(super) gather: u8,
+    pub(super) transfers: Slab<Transfer<F::Message>, F::Storage>,
+    pub(super) lanes: [Line; Lane::ALL.len()],
+    /// Sinks to invalidate. They go before any lane.
+    pub(super) closing: Line,
+    finished: Line,
+    pub(super) chains: Queue<Chain, F::Storage>,
+    /// Hardware frees a send queue slot only when a completion after it has been polled.
+    pub(super) free_requests: u16,
+    pub(super) free_sends: u16,
+    pub(super) last_sent: Instant,
+}
+
+/// Transfers for which there is always room, for each credit: one that we start, one that the peer
+/// starts, and one of each whose last chain is in flight.
+const TRANSFERS_PER_CREDIT: usize = 4;
+
+/// What to say when the books contradict themselves. Closing is safe; a panic is not.
+pub(super) const INCONSISTENT: Cause = Cause::Local("keeping track of a transfer", Errno::EFAULT);
+
+impl<F: Fabric> Channel<F> {
+    pub(super) fn new(
+        agreement: Agreement,
+        sizes: QueueSizes,
+        settings: &Settings,
+        cx: &Context,
+    ) -> Result<Self, NoMemory> {
+        let mut transfers = Slab::default();
+        transfers
+            .reserve(usize::from(agreement.terms.depth).saturating_mul(TRANSFERS_PER_CREDIT))?;
+        Ok(Self {
+            agreement,
+            credits: Credits::new(&agreement.terms, settings),
+            gather: sizes.gather,
+            transfers,
+            lanes: Default::default(),
+            closing: Line::default(),
+            finished: Line::default(),
+            chains: Queue::with_capacity(sizes.requests().into())?,
+            free_requests: sizes.requests(),
+            free_sends: sizes.sends,
+            last_sent: cx.now,
+        })
+    }
+
+    /// Takes one of our messages, or hands it back if there is no memory.
+    pub(super) fn queue(&mut self, outgoing: Outgoing<F::Message>) -> Result<(), F::Message> {
+        let Outgoing { message, carrier, since } = outgoing;
+        // Our own backlog must not use up the room for the peer's requests.
+        let headroom = self.agreement.terms.depth.into();
+        match self
+            .transfers
+            .insert(Transfer::new(Some(message), Step::Queued(carrier), since), headroom)
+        {
+            Ok(id) => self.join(carrier.into(), id),
+            Err(transfer) => return transfer.message.map_or(Ok(()), Err),
+        }
+        Ok(())
+    }
+
+    pub(super) fn join(&mut self, lane: Lane, id: Id) {
+        if let Some(line) = self.lanes.get_mut(lane as usize) {
+            self.transfers.join(line, id);
+        }
+    }
+
+    pub(super) fn has_credit(&self, lane: Lane) -> bool {
+        match lane {
+            Lane::Replies | Lane::Writes | Lane::Sinks => true,
+            Lane::Immediates => self.credits.can_send(),
+            Lane::Puts | Lane::Gets => self.credits.can_request(),
+        }
+    }
+
+    /// Posts a receive buffer again, and only then counts on it.
+    pub(super) fn repost(
+        &mut self,
+        fabric: &mut F,
+        buffer: BufferId,
+        refund: Refund,
+    ) -> Result<(), Cause> {
+        fabric.post_receive(buffer).map_err(|errno| Cause::Local("posting a receive", errno))?;
+        self.credits.refund(refund);
+        Ok(())
+    }
+
+    pub(super) fn chain_completed(&mut self, fabric: &mut F) {
+        let Some(chain) = self.chains.pop() else { return };
+        self.free_requests = self.free_requests.saturating_add(chain.requests);
+        self.free_sends = self.free_sends.saturating_add(chain.sends.into());
+        let Some(id) = chain.transfer else { return self.credits.noop_completed() };
+        if let Some(transfer) = self.transfers.get_mut(id) {
+            transfer.chains = transfer.chains.saturating_sub(1);
+            let step = transfer.step;
+            self.step(fabric, id, step);
+        }
+    }
+
+    /// Moves a transfer on, and finishes it if it has ended and the device is done with it.
+    pub(super) fn step(&mut self, fabric: &mut F, id: Id, step: Step) {
+        let Some(transfer) = self.transfers.get_mut(id) else { return };
+        transfer.step = step;
+        let outcome = match step {
+            Step::Sending if transfer.chains == 0 => Outcome::SENT,
+            Step::Ending(outcome) if transfer.chains == 0 => outcome,
+            _ => return,
+        };
+        if let Some(message) = &mut transfer.message {
+            fabric.release(message, transfer.key);
+        }
+        transfer.step = Step::Finished(outcome);
+        self.transfers.join(&mut self.finished, id);
+    }
+
+    pub(super) fn has_finished(&self) -> bool {
+        !self.finished.is_empty()
+    }
+
+    pub(super) fn take_finished(&mut self) -> Option<(F::Message, Outcome)> {
+        loop {
+            let id = self.transfers.leave(&mut self.finished)?;
+            if let Transfer { message: Some(message), step: Step::Finished(outcome), .. } =
+                self.transfers.remove(id)?
+            {
+                return Some((message, outcome));
+            }
+        }
+    }
+
+    /// Finishes every transfer. Nobody knows how far their chains ran, so their regions go too.
+    pub(super) fn abort(&mut self, fabric: &mut F, cause: &Cause) {
+        self.lanes = Default::default();
+        self.closing = Line::default();
+        self.finished = Line::default();
+        let mut all = self.transfers.line_up_all();
+        while let Some(id) = self.transfers.leave(&mut all) {
+            let Some(transfer) = self.transfers.get_mut(id) else { continue };
+            let outcome = match transfer.step {
+                Step::Closing(known) | Step::Ending(known) | Step::Finished(known) => known,
+                _ => cause.abort_outcome(transfer.wait(|_| true)),
+            };
+            transfer.key = None;
+            transfer.chains = 0;
+            self.step(fabric, id, Step::Ending(outcome));
+        }
+    }
+
+    /// Fails if anything is overdue. Otherwise says when to look again.
+    pub(super) fn check_deadlines(&self, cx: &Context) -> Result<Instant, Cause> {
+        let oldest = self.oldest_wait();
+        let deadline = oldest.map_or(cx.now, |(since, _)| since).after(cx.timeout);
+        if let Some((since, wait)) = oldest.filter(|_| cx.now >= deadline) {
+            return Err(Cause::TimedOut(wait, cx.now.since(since), self.credits.balance()));
+        }
+        // A keepalive that is due now either goes now or waits for traffic, so do not spin on it.
+        Ok(deadline.min(self.keepalive_at(cx).max(cx.now.after(Seconds(1)))))
+    }
+
+    fn oldest_wait(&self) -> Option<(Instant, Wait)> {
+        let chain = self.chains.get(0).map(|chain| (chain.since, Wait::Completion));
+        // An idle connection costs no scan.
+        let transfers = self.transfers.values().take(self.transfers.len());
+        transfers
+            .filter(|transfer| !matches!(transfer.step, Step::Finished(_)))
+            .map(|transfer| (transfer.since, transfer.wait(|lane| self.has_credit(lane))))
+            .chain(chain)
+            .min_by_key(|(since, _)| *since)
+    }
+
+    pub(super) fn keepalive_at(&self, cx: &Context) -> Instant {
+        cx.keepalive.map_or(Instant::NEVER, |idle| self.last_sent.after(idle))
+    }
+}

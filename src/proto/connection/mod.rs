@@ -1,0 +1,295 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One connection, from the first address look-up to the last message handed back.
+//!
+//! The caller serialises all calls. After any of them it looks at [`Connection::wake_at`].
+
+mod channel;
+mod receive;
+mod setup;
+mod transfer;
+mod transmit;
+
+pub use receive::{Delivery, Ticket};
+pub use setup::{CmEvent, CmStep};
+pub use transfer::{Carrier, Outgoing};
+
+use channel::Channel;
+use setup::Attempt;
+
+use crate::{
+    handshake::{Agreement, Terms},
+    options::Settings,
+    storage::Queue,
+    wire::Endpoint,
+    Balance, BufferId, Cause, Dial, Errno, Fabric, Health, Instant, Nid, Outcome, QueueSizes,
+    Seconds,
+};
+
+/// The time, and the options that may change at any time.
+#[derive(Clone, Copy, Debug)]
+pub struct Context {
+    /// The time.
+    pub now: Instant,
+    /// How long a message may take.
+    pub timeout: Seconds,
+    /// How long to stay silent before sending a NOOP.
+    pub keepalive: Option<Seconds>,
+    /// Whether to checksum what is sent.
+    pub checksum: bool,
+    /// Gather elements wanted in one write.
+    pub gather: u32,
+}
+
+/// A call into LNet, to be made with the connection unlocked.
+pub enum Action<M> {
+    /// A message has arrived. Its ticket must come back through [`Connection::answer`].
+    Deliver(Delivery),
+    /// The device is done with this message.
+    Finish(M, Outcome),
+}
+
+/// A change in the connection's life. One thread carries these out, in order, and may sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    /// Start resolving the peer's address, for at most this long.
+    Dial(Seconds),
+    /// Tell the [`Peer`](crate::Peer).
+    Established(Agreement),
+    /// Tell the peer, destroy the queues, then call [`Connection::torn_down`].
+    Teardown(Cause),
+}
+
+/// Why a connection did not take a message.
+pub enum Refusal<M> {
+    /// It is closing. Another connection may do.
+    Closed(Outgoing<M>),
+    /// The message has failed.
+    Failed(M, Outcome),
+}
+
+/// A connection's state, for people to read.
+#[derive(Clone, Copy, Debug)]
+pub struct Status {
+    /// `connecting`, `established` or `closing`.
+    pub state: &'static str,
+    /// The terms and credits, once there are any.
+    pub agreed: Option<(Terms, Balance)>,
+    /// The queues, once they exist.
+    pub sizes: Option<QueueSizes>,
+    /// Messages queued or under way.
+    pub transfers: usize,
+}
+
+enum Phase {
+    Waiting(Dial),
+    Connecting(Attempt),
+    Established,
+    /// The device may still be using messages.
+    Closing(Cause),
+    Closed,
+}
+
+/// The protocol state of one queue pair.
+pub struct Connection<F: Fabric> {
+    fabric: F,
+    local: Endpoint,
+    peer: Nid,
+    settings: Settings,
+    phase: Phase,
+    chore: Option<Chore>,
+    /// No deadline falls before this.
+    alarm: Instant,
+    last_heard: Option<Instant>,
+    sizes: Option<QueueSizes>,
+    /// Filled receive buffers. Data can overtake the handshake, and then waits here.
+    arrived: Queue<BufferId, F::Storage>,
+    channel: Option<Channel<F>>,
+}
+
+impl<F: Fabric> Connection<F> {
+    fn new(fabric: F, local: Endpoint, peer: Nid, settings: Settings, phase: Phase) -> Self {
+        Self {
+            fabric,
+            local,
+            peer,
+            settings,
+            phase,
+            chore: None,
+            alarm: Instant::AT_ONCE,
+            last_heard: None,
+            sizes: None,
+            arrived: Queue::default(),
+            channel: None,
+        }
+    }
+
+    /// The fabric that this connection drives.
+    pub fn fabric(&mut self) -> &mut F {
+        &mut self.fabric
+    }
+
+    /// Queues a message.
+    pub fn send(
+        &mut self,
+        outgoing: Outgoing<F::Message>,
+        cx: &Context,
+    ) -> Result<(), Refusal<F::Message>> {
+        let (Phase::Established, Some(channel)) = (&self.phase, &mut self.channel) else {
+            return Err(Refusal::Closed(outgoing));
+        };
+        self.alarm = self.alarm.min(outgoing.since.after(cx.timeout));
+        channel.queue(outgoing).map_err(|message| {
+            Refusal::Failed(message, Outcome::Failed(Errno::ENOMEM, Health::LocalDropped))
+        })?;
+        self.resume(cx);
+        Ok(())
+    }
+
+    /// Gives LNet's answer to a [`Delivery`]: the pages to fill or send, or none to drop it.
+    ///
+    /// Returns the message if it has ended already.
+    pub fn answer(
+        &mut self,
+        ticket: Ticket,
+        message: Option<F::Message>,
+        cx: &Context,
+    ) -> Option<(F::Message, Outcome)> {
+        let (Phase::Established, Some(channel)) = (&self.phase, &mut self.channel) else {
+            return message.map(|message| ticket.without_connection(&mut self.fabric, message));
+        };
+        let (ended, result) = channel.answer(&mut self.fabric, ticket, message, cx);
+        match result {
+            Ok(()) => self.resume(cx),
+            Err(cause) => self.close(cause),
+        }
+        ended
+    }
+
+    /// Posts whatever can go now.
+    pub fn resume(&mut self, cx: &Context) {
+        if let (Phase::Established, Some(channel)) = (&self.phase, &mut self.channel) {
+            if let Err(cause) = channel.transmit(&mut self.fabric, cx) {
+                self.close(cause);
+            }
+        }
+    }
+
+    /// A receive has completed.
+    pub fn received(&mut self, buffer: BufferId, cx: &Context) {
+        self.last_heard = Some(cx.now);
+        if self.arrived.push(buffer).is_err() {
+            self.close(Cause::Local("queueing a receive", Errno::ENOMEM));
+        }
+    }
+
+    /// The oldest chain has completed.
+    pub fn chain_completed(&mut self, cx: &Context) {
+        if let (Phase::Established | Phase::Closing(_), Some(channel)) =
+            (&self.phase, &mut self.channel)
+        {
+            channel.chain_completed(&mut self.fabric);
+            self.resume(cx);
+        }
+    }
+
+    /// Begins to close. The first cause is the one that counts.
+    pub fn close(&mut self, cause: Cause) {
+        if !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
+            self.phase = Phase::Closing(cause);
+            self.chore = Some(Chore::Teardown(cause));
+            self.alarm = Instant::NEVER;
+        }
+    }
+
+    /// The queues are gone, so the device can reach no message any more.
+    pub fn torn_down(&mut self) {
+        if let Phase::Closing(cause) = self.phase {
+            self.phase = Phase::Closed;
+            if let Some(channel) = &mut self.channel {
+                channel.abort(&mut self.fabric, &cause);
+            }
+        }
+    }
+
+    /// The next call into LNet.
+    pub fn next_action(&mut self, cx: &Context) -> Option<Action<F::Message>> {
+        loop {
+            let channel = self.channel.as_mut()?;
+            if let Some((message, outcome)) = channel.take_finished() {
+                return Some(Action::Finish(message, outcome));
+            }
+            if !matches!(self.phase, Phase::Established) {
+                return None;
+            }
+            match channel.receive(&mut self.fabric, self.arrived.pop()?, cx) {
+                Ok(delivery) => {
+                    self.resume(cx);
+                    if let Some(delivery) = delivery {
+                        return Some(Action::Deliver(delivery));
+                    }
+                }
+                Err(cause) => self.close(cause),
+            }
+        }
+    }
+
+    /// Applies the deadlines that have passed, and returns the next chore.
+    pub fn next_chore(&mut self, cx: &Context) -> Option<Chore> {
+        if cx.now >= self.alarm {
+            match self.check_deadlines(cx) {
+                Ok(alarm) => self.alarm = alarm,
+                Err(cause) => self.close(cause),
+            }
+            self.resume(cx);
+        }
+        self.chore.take()
+    }
+
+    fn check_deadlines(&mut self, cx: &Context) -> Result<Instant, Cause> {
+        match (&self.phase, &self.channel) {
+            (Phase::Waiting(dial), _) if cx.now < dial.not_before => Ok(dial.not_before),
+            (&Phase::Waiting(dial), _) => Ok(self.start_dialling(dial, cx)),
+            (Phase::Connecting(attempt), _) => attempt.check_deadline(cx),
+            (Phase::Established, Some(channel)) => channel.check_deadlines(cx),
+            _ => Ok(Instant::NEVER),
+        }
+    }
+
+    /// When [`next_chore`](Self::next_chore) or [`next_action`](Self::next_action) has work.
+    pub fn wake_at(&self) -> Instant {
+        let ready = self.chore.is_some()
+            || (self.is_established() && !self.arrived.is_empty())
+            || self.channel.as_ref().is_some_and(Channel::has_finished);
+        if ready {
+            Instant::AT_ONCE
+        } else {
+            self.alarm
+        }
+    }
+
+    /// Whether it is carrying messages.
+    pub fn is_established(&self) -> bool {
+        matches!(self.phase, Phase::Established)
+    }
+
+    /// When the peer last showed life on this connection.
+    pub fn last_heard(&self) -> Option<Instant> {
+        self.last_heard
+    }
+
+    /// The state, for people to read.
+    pub fn status(&self) -> Status {
+        let channel = self.channel.as_ref();
+        Status {
+            state: match self.phase {
+                Phase::Waiting(_) | Phase::Connecting(_) => "connecting",
+                Phase::Established => "established",
+                Phase::Closing(_) | Phase::Closed => "closing",
+            },
+            agreed: channel.map(|channel| (channel.agreement.terms, channel.credits.balance())),
+            sizes: self.sizes,
+            transfers: channel.map_or(0, |channel| channel.transfers.len()),
+        }
+    }
+}

@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What arrives, and what LNet answers to it.
+
+use super::{
+    channel::Channel,
+    transfer::{Carrier, Lane, Reply, Step, Transfer, Writing},
+    Context,
+};
+use crate::{
+    credits::Refund,
+    storage::Id,
+    wire::{Body, Cookie, Descriptor, Done, Header, Kind, Message, Operation, IMMEDIATE_OFFSET},
+    BufferId, Cause, Errno, Fabric, Health, Outcome, Violation,
+};
+
+/// A message for LNet.
+pub struct Delivery {
+    /// Its header.
+    pub header: Header,
+    /// How it came.
+    pub carrier: Carrier,
+    /// The receive buffer, and so the peer's credit, are held until this comes back.
+    pub ticket: Ticket,
+}
+
+/// The right and the duty to answer one [`Delivery`].
+pub struct Ticket {
+    buffer: BufferId,
+    offer: Offer,
+}
+
+#[derive(Clone, Copy)]
+enum Offer {
+    /// A payload in the buffer, unless less came than the header says.
+    Payload(Option<u32>),
+    /// A payload of this length at the peer.
+    Put(Cookie, u32),
+    Get(Cookie, Descriptor),
+}
+
+type Ended<F> = Option<(<F as Fabric>::Message, Outcome)>;
+
+impl Ticket {
+    /// An IMMEDIATE has arrived in full, so it is delivered even after its connection has closed.
+    pub(super) fn without_connection<F: Fabric>(
+        &self,
+        fabric: &mut F,
+        mut message: F::Message,
+    ) -> (F::Message, Outcome) {
+        let len = F::len(&message);
+        let copied = match self.offer {
+            Offer::Payload(Some(arrived)) if len <= arrived => {
+                fabric.copy_in(&mut message, self.buffer, IMMEDIATE_OFFSET)
+            }
+            Offer::Payload(_) => Err(Errno::EPROTO),
+            Offer::Put(..) | Offer::Get(..) => Err(Errno::ECONNABORTED),
+        };
+        let failed = |errno| Outcome::Failed(errno, Health::Blameless);
+        (message, copied.map_or_else(failed, |()| Outcome::Done { received: len }))
+    }
+}
+
+impl From<Violation> for Cause {
+    fn from(violation: Violation) -> Self {
+        Self::Protocol(violation)
+    }
+}
+
+impl<F: Fabric> Channel<F> {
+    pub(super) fn receive(
+        &mut self,
+        fabric: &mut F,
+        buffer: BufferId,
+        cx: &Context,
+    ) -> Result<Option<Delivery>, Cause> {
+        let message = Message::parse(fabric.received(buffer)).map_err(Violation::Malformed)?;
+        if (message.source, message.target) != (self.agreement.peer, self.agreement.local) {
+            return Err(Violation::Misaddressed.into());
+        }
+        self.credits.receive(message.credits)?;
+
+        let kind = message.body.kind();
+        let refund = match message.body {
+            Body::Immediate(header, arrived) => {
+                let len = Some(header.payload_len()).filter(|len| *len <= arrived);
+                return self.deliver(kind, header, buffer, Offer::Payload(len));
+            }
+            Body::PutReq(header, cookie) => {
+                return self.deliver(
+                    kind,
+                    header,
+                    buffer,
+                    Offer::Put(cookie, header.payload_len()),
+                );
+            }
+            Body::GetReq(header, cookie, sink) => {
+                return self.deliver(kind, header, buffer, Offer::Get(cookie, sink));
+            }
+            Body::PutAck { source, cookie, sink } => {
+                let reply = Reply { kind: Kind::PutDone, cookie, buffer };
+                self.put_accepted(fabric, source, reply, sink, cx)?;
+                return Ok(None);
+            }
+            Body::PutNak(done) => {
+                let (id, _) = self.awaiting(kind, done.cookie)?;
+                self.step(fabric, id, Step::Ending(outcome(done.status, 0)));
+                Refund::ReplySlot
+            }
+            Body::PutDone(done) => self.sink_filled(kind, done).map(|()| Refund::Credit)?,
+            Body::GetDone(done) => self.sink_filled(kind, done).map(|()| Refund::ReplySlot)?,
+            Body::Noop => self.credits.charge_noop()?,
+            Body::ConnReq(_) | Body::ConnAck(_) => return Err(Violation::Unexpected(kind).into()),
+        };
+        self.repost(fabric, buffer, refund)?;
+        Ok(None)
+    }
+
+    fn deliver(
+        &mut self,
+        kind: Kind,
+        header: Header,
+        buffer: BufferId,
+        offer: Offer,
+    ) -> Result<Option<Delivery>, Cause> {
+        self.credits.charge()?;
+        // LNet trusts this: a PUT in a GET_REQ would have us send the sink's pages to the peer.
+        let carrier = match (offer, header.operation()) {
+            (Offer::Payload(_), Some(_)) => Carrier::Immediate,
+            (Offer::Put(..), Some(Operation::Put | Operation::Reply)) => Carrier::Put,
+            (Offer::Get(..), Some(Operation::Get)) => Carrier::Get,
+            _ => return Err(Violation::WrongCarrier(kind).into()),
+        };
+        Ok(Some(Delivery { header, carrier, ticket: Ticket { buffer, offer } }))
+    }
+
+    /// The transfer that `cookie` names, if it is waiting for a message of this `kind`.
+    fn awaiting(
+        &mut self,
+        kind: Kind,
+        cookie: Cookie,
+    ) -> Result<(Id, &mut Transfer<F::Message>), Violation> {
+        let id = Id::from_bits(u64::from_le_bytes(cookie.0));
+        let transfer = self.transfers.get_mut(id).filter(|transfer| match transfer.step {
+            Step::Offered => matches!(kind, Kind::PutAck | Kind::PutNak),
+            Step::Open(awaited) => kind == awaited,
+            _ => false,
+        });
+        Ok((id, transfer.ok_or(Violation::UnknownCookie(kind))?))
+    }
+
+    fn put_accepted(
+        &mut self,
+        fabric: &F,
+        cookie: Cookie,
+        reply: Reply,
+        sink: Descriptor,
+        cx: &Context,
+    ) -> Result<(), Violation> {
+        let (id, transfer) = self.awaiting(Kind::PutAck, cookie)?;
+        // The sink says how much it wants.
+        let wanted = u32::try_from(sink.total_len(fabric.received(reply.buffer))).ok();
+        let available = transfer.message.as_ref().map_or(0, F::len);
+        let (lane, step) =
+            write(reply, sink, wanted.filter(|len| *len <= available), Errno::EPROTO);
+        transfer.step = step;
+        transfer.since = cx.now;
+        self.join(lane, id);
+        Ok(())
+    }
+
+    fn sink_filled(&mut self, kind: Kind, done: Done) -> Result<(), Violation> {
+        let (id, transfer) = self.awaiting(kind, done.cookie)?;
+        let capacity = transfer.message.as_ref().map_or(0, F::len);
+        let received = match (kind, u32::try_from(done.status)) {
+            (Kind::GetDone, Ok(len)) if len > capacity => return Err(Violation::Overlong(len)),
+            (Kind::GetDone, Ok(len)) => len,
+            _ => capacity,
+        };
+        transfer.step = Step::Closing(outcome(done.status, received));
+        self.transfers.join(&mut self.closing, id);
+        Ok(())
+    }
+
+    /// Returns the message if it has ended, and whether the connection can go on.
+    pub(super) fn answer(
+        &mut self,
+        fabric: &mut F,
+        ticket: Ticket,
+        message: Option<F::Message>,
+        cx: &Context,
+    ) -> (Ended<F>, Result<(), Cause>) {
+        let buffer = ticket.buffer;
+        let len = message.as_ref().map(F::len);
+        let (lane, step) = match ticket.offer {
+            Offer::Payload(_) => {
+                let ended = message.map(|message| ticket.without_connection(fabric, message));
+                return (ended, self.repost(fabric, buffer, Refund::Credit));
+            }
+            Offer::Put(cookie, offered) => {
+                let reply = Reply { kind: Kind::PutNak, cookie, buffer };
+                match len.unwrap_or(0) {
+                    0 => (Lane::Replies, Step::Replying(reply, None)),
+                    len if len <= offered => (Lane::Sinks, Step::Accepting(reply)),
+                    _ => (Lane::Replies, Step::Replying(reply, Some(Errno::EMSGSIZE))),
+                }
+            }
+            Offer::Get(cookie, sink) => {
+                let reply = Reply { kind: Kind::GetDone, cookie, buffer };
+                let room = sink.total_len(fabric.received(buffer));
+                let error = if len.is_some() { Errno::EMSGSIZE } else { Errno::ENODATA };
+                write(reply, sink, len.filter(|len| u64::from(*len) <= room), error)
+            }
+        };
+        match self.transfers.insert(Transfer::new(message, step, cx.now), 0) {
+            Ok(id) => {
+                self.join(lane, id);
+                (None, Ok(()))
+            }
+            Err(transfer) => (
+                transfer.message.map(|message| (message, Outcome::local(Errno::ENOMEM))),
+                Err(Cause::Local("answering a request", Errno::ENOMEM)),
+            ),
+        }
+    }
+}
+
+/// How to write `len` bytes and reply; with no `len`, how to reply with `error`.
+fn write(reply: Reply, sink: Descriptor, len: Option<u32>, error: Errno) -> (Lane, Step) {
+    match len {
+        None => (Lane::Replies, Step::Replying(reply, Some(error))),
+        Some(0) => (Lane::Replies, Step::Replying(reply, None)),
+        Some(len) => (Lane::Writes, Step::Writing(Writing { reply, sink, len, plan: None })),
+    }
+}
+
+/// What the peer's `status` means for our message.
+fn outcome(status: i32, received: u32) -> Outcome {
+    if status < 0 {
+        Outcome::Failed(Errno::new(status), Health::RemoteError)
+    } else {
+        Outcome::Done { received }
+    }
+}

@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Making a connection, and the connection manager's events.
+
+use super::{channel::Channel, Chore, Connection, Context, Phase};
+use crate::{
+    handshake::{Agreement, Greeting, Offer},
+    options::Settings,
+    storage::Queue,
+    wire::{Endpoint, Reject},
+    BufferId, Cause, Dial, Errno, Fabric, Instant, Nid, QueueSizes, Seconds, Stage,
+};
+
+/// The limit for each of address and route resolution, and the least for the handshake.
+const RESOLVE_LIMIT: Seconds = Seconds(5);
+
+const IB_CM_REJ_INVALID_SERVICE_ID: i32 = 8;
+const IB_CM_REJ_STALE_CONN: i32 = 10;
+
+/// An event from the connection manager.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CmEvent<'a> {
+    /// The peer's address is resolved.
+    AddressResolved,
+    /// A path to it is known.
+    RouteResolved,
+    /// The connection is up. The dialler gets the listener's private data.
+    Established(&'a [u8]),
+    /// The peer refused, with the transport's reason and its driver's private data, if any.
+    Rejected(i32, &'a [u8]),
+    /// A stage failed.
+    Failed(Stage, Errno),
+    /// The path to the peer is gone. RoCE reports this on live connections too.
+    Unreachable(Errno),
+    /// The peer disconnected.
+    Disconnected,
+    /// The device is being removed.
+    DeviceRemoval,
+}
+
+/// What to ask of the connection manager in answer to an event, from its handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CmStep {
+    /// Nothing.
+    Handled,
+    /// Nothing; the event makes no sense in this state.
+    Ignored,
+    /// Resolve the route, for at most this long.
+    ResolveRoute(Seconds),
+    /// Connect with this private data.
+    Connect(Greeting),
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Dialler(Dial),
+    Listener(Agreement),
+}
+
+/// A connection in the making.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt {
+    side: Side,
+    stage: Stage,
+    since: Instant,
+}
+
+impl Attempt {
+    fn deadline(&self, cx: &Context) -> Instant {
+        // The connection manager would wait four minutes for a handshake.
+        let limit = match self.stage {
+            Stage::Address | Stage::Route => RESOLVE_LIMIT,
+            Stage::Handshake => RESOLVE_LIMIT.max(Seconds(cx.timeout.0 / 4)),
+        };
+        let deadline = self.since.after(limit);
+        match self.side {
+            Side::Dialler(dial) => deadline.min(dial.give_up),
+            Side::Listener(_) => deadline,
+        }
+    }
+
+    pub(super) fn check_deadline(&self, cx: &Context) -> Result<Instant, Cause> {
+        Some(self.deadline(cx))
+            .filter(|deadline| cx.now < *deadline)
+            .ok_or(Cause::Unanswered(self.stage, cx.now.since(self.since)))
+    }
+}
+
+impl<F: Fabric> Connection<F> {
+    /// A connection that will dial `peer`.
+    pub fn dial(fabric: F, local: Endpoint, peer: Nid, settings: Settings, dial: Dial) -> Self {
+        Self::new(fabric, local, peer, settings, Phase::Waiting(dial))
+    }
+
+    /// A connection for a request that was judged acceptable. [`accept`](Self::accept) comes next.
+    pub fn answer_call(fabric: F, agreement: Agreement, settings: Settings, cx: &Context) -> Self {
+        let attempt =
+            Attempt { side: Side::Listener(agreement), stage: Stage::Handshake, since: cx.now };
+        Self::new(fabric, agreement.local, agreement.peer.nid, settings, Phase::Connecting(attempt))
+    }
+
+    /// Creates the queues, and returns the private data to accept with. With `None`, refuse.
+    pub fn accept(&mut self, cx: &Context) -> Option<Greeting> {
+        let Phase::Connecting(Attempt { side: Side::Listener(mut agreement), .. }) = self.phase
+        else {
+            return None;
+        };
+        agreement.terms.depth = self.open(agreement.terms.depth, cx)?;
+        self.enter(Side::Listener(agreement), Stage::Handshake, cx);
+        Some(agreement.acceptance(cx.checksum))
+    }
+
+    /// Whether data has come although the connection manager has not reported the connection.
+    /// The handshake's last message may then be lost, and the manager needs a prompt.
+    pub fn is_overtaken(&self) -> bool {
+        matches!(self.phase, Phase::Connecting(Attempt { side: Side::Listener(_), .. }))
+            && !self.arrived.is_empty()
+    }
+
+    /// Handles an event. Any may come in any state.
+    pub fn cm_event(&mut self, event: CmEvent<'_>, cx: &Context) -> CmStep {
+        let attempt = match self.phase {
+            Phase::Connecting(attempt) => Some((attempt.side, attempt.stage)),
+            Phase::Waiting(_) | Phase::Established => None,
+            Phase::Closing(_) | Phase::Closed => return CmStep::Handled,
+        };
+        match (event, attempt) {
+            (CmEvent::AddressResolved, Some((side, Stage::Address))) => {
+                self.enter(side, Stage::Route, cx);
+                return CmStep::ResolveRoute(RESOLVE_LIMIT);
+            }
+            (CmEvent::RouteResolved, Some((Side::Dialler(dial), Stage::Route))) => {
+                return self.request(dial, cx).map_or(CmStep::Handled, CmStep::Connect);
+            }
+            (CmEvent::Established(answer), Some((side, Stage::Handshake))) => {
+                if let Err(cause) = self.establish(side, answer, cx) {
+                    self.close(cause);
+                }
+            }
+            (CmEvent::Rejected(reason, data), Some((Side::Dialler(dial), Stage::Handshake))) => {
+                self.close(rejection(reason, data, dial.offer));
+            }
+            (CmEvent::Failed(failed, errno), Some((_, stage))) if failed == stage => {
+                self.close(Cause::Unreachable(stage, errno));
+            }
+            (CmEvent::Unreachable(errno), _) => {
+                let stage = attempt.map_or(Stage::Route, |(_, stage)| stage);
+                self.close(Cause::Unreachable(stage, errno));
+            }
+            // A dialler that gives up after our acceptance does so with a reject.
+            (CmEvent::Rejected(..), Some((Side::Listener(_), _)) | None)
+            | (CmEvent::Disconnected, _) => self.close(Cause::Disconnected),
+            (CmEvent::DeviceRemoval, _) => self.close(Cause::DeviceGone),
+            _ => return CmStep::Ignored,
+        }
+        CmStep::Handled
+    }
+
+    pub(super) fn start_dialling(&mut self, dial: Dial, cx: &Context) -> Instant {
+        self.chore = Some(Chore::Dial(RESOLVE_LIMIT));
+        self.enter(Side::Dialler(dial), Stage::Address, cx);
+        self.alarm
+    }
+
+    fn enter(&mut self, side: Side, stage: Stage, cx: &Context) {
+        let attempt = Attempt { side, stage, since: cx.now };
+        self.alarm = attempt.deadline(cx);
+        self.phase = Phase::Connecting(attempt);
+    }
+
+    fn request(&mut self, mut dial: Dial, cx: &Context) -> Option<Greeting> {
+        dial.offer.terms.depth = self.open(dial.offer.terms.depth, cx)?;
+        self.enter(Side::Dialler(dial), Stage::Handshake, cx);
+        Some(dial.offer.request(self.local, self.peer, cx.checksum))
+    }
+
+    /// Creates the queues and returns the depth that they carry, or closes.
+    fn open(&mut self, depth: u8, cx: &Context) -> Option<u8> {
+        match self.create_queues(depth, cx) {
+            Ok(sizes) => self.sizes = Some(sizes),
+            Err(errno) => self.close(Cause::Local("creating a queue pair", errno)),
+        }
+        self.sizes.map(|sizes| sizes.depth)
+    }
+
+    fn create_queues(&mut self, depth: u8, cx: &Context) -> Result<QueueSizes, Errno> {
+        let limits = self.fabric.limits();
+        let mut sizes = QueueSizes::fit(depth, self.settings.concurrent_sends, cx.gather, &limits)
+            .ok_or(Errno::EINVAL)?;
+        // Devices refuse sizes that are within the limits they advertise.
+        while let Err(errno) = self.fabric.open(&sizes) {
+            let too_large = matches!(errno, Errno::ENOMEM | Errno::EINVAL);
+            sizes = sizes.smaller().filter(|_| too_large).ok_or(errno)?;
+        }
+        self.arrived = Queue::with_capacity(sizes.receives().into()).map_err(|_| Errno::ENOMEM)?;
+        (0..sizes.receives()).try_for_each(|buffer| self.fabric.post_receive(BufferId(buffer)))?;
+        Ok(sizes)
+    }
+
+    fn establish(&mut self, side: Side, answer: &[u8], cx: &Context) -> Result<(), Cause> {
+        let agreement = match side {
+            Side::Listener(agreement) => agreement,
+            Side::Dialler(dial) => {
+                dial.offer.agree(answer, self.local, self.peer).map_err(Cause::Protocol)?
+            }
+        };
+        let channel = self
+            .sizes
+            .and_then(|sizes| Channel::new(agreement, sizes, &self.settings, cx).ok())
+            .ok_or(Cause::Local("completing a connection", Errno::ENOMEM))?;
+        self.alarm = channel.check_deadlines(cx)?;
+        self.channel = Some(channel);
+        self.phase = Phase::Established;
+        self.chore = Some(Chore::Established(agreement));
+        self.last_heard = Some(cx.now);
+        Ok(())
+    }
+}
+
+fn rejection(reason: i32, data: &[u8], offer: Offer) -> Cause {
+    match (Reject::parse(data), reason) {
+        (Ok(reject), _) => Cause::Rejected(reject, offer),
+        (_, IB_CM_REJ_INVALID_SERVICE_ID) => Cause::NoListener,
+        (_, IB_CM_REJ_STALE_CONN) => Cause::StaleQueuePair,
+        // iWARP gives an error number for a reason.
+        _ if reason == Errno::ECONNREFUSED.get() && data.is_empty() => Cause::NoListener,
+        _ => Cause::Declined(reason),
+    }
+}

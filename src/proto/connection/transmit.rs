@@ -1,0 +1,311 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What goes on the send queue, and in which order.
+
+use super::{
+    channel::{Chain, Channel, INCONSISTENT},
+    transfer::{Carrier, Lane, Reply, Step, Writing},
+    Context,
+};
+use crate::{
+    budget::WHOLE_CHAIN,
+    credits::Refund,
+    plan::{self, Plan},
+    storage::Id,
+    wire::{Body, ByteOrder, Cookie, Kind, Message, Window, IMMEDIATE_OFFSET, MAX_IMMEDIATE},
+    Cause, Errno, Fabric, Key, Outcome, QueueSizes, Role, Shortage,
+};
+
+/// What became of the transfer at the head of a lane.
+enum Progress {
+    /// It leaves the lane, for this step.
+    Left(Step),
+    /// It stays at the head, with more to do.
+    Stays(Step),
+    /// It needs something from a pool.
+    Starved,
+}
+
+fn posting(errno: Errno) -> Cause {
+    Cause::Local("posting a work request", errno)
+}
+
+fn cookie(id: Id) -> Cookie {
+    Cookie(id.to_bits().to_le_bytes())
+}
+
+impl<F: Fabric> Channel<F> {
+    /// Posts chains until nothing more can go.
+    pub(super) fn transmit(&mut self, fabric: &mut F, cx: &Context) -> Result<(), Cause> {
+        // The send queue drains without the peer's help, so going first is enough to keep an
+        // invalidation from starving.
+        while self.free_requests > 0 {
+            let Some(id) = self.transfers.leave(&mut self.closing) else { break };
+            Post::new(self, fabric, Some(id), cx).close_sink()?;
+        }
+
+        let mut starved = [false; Lane::ALL.len()];
+        while self.free_sends > 0 && self.free_requests >= WHOLE_CHAIN {
+            let Some((lane, id, step)) = self.longest_waiting(&starved) else {
+                if self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
+                    self.credits.spend_on_noop();
+                    Post::new(self, fabric, None, cx).send(Body::Noop)?;
+                }
+                break;
+            };
+            match Post::new(self, fabric, Some(id), cx).advance(id, step)? {
+                Progress::Left(step) => {
+                    self.transfers.leave(self.lanes.get_mut(lane as usize).ok_or(INCONSISTENT)?);
+                    self.step(fabric, id, step);
+                }
+                Progress::Stays(step) => self.step(fabric, id, step),
+                Progress::Starved => *starved.get_mut(lane as usize).ok_or(INCONSISTENT)? = true,
+            }
+        }
+        Ok(())
+    }
+
+    fn longest_waiting(&self, starved: &[bool]) -> Option<(Lane, Id, Step)> {
+        Lane::ALL
+            .into_iter()
+            .zip(self.lanes.iter().zip(starved))
+            .filter(|(lane, (line, starved))| {
+                !line.is_empty() && !**starved && self.has_credit(*lane)
+            })
+            .filter_map(|(lane, (line, _))| Some((lane, self.transfers.first(line)?)))
+            .min_by_key(|(_, (_, transfer))| transfer.since)
+            .map(|(lane, (id, transfer))| (lane, id, transfer.step))
+    }
+}
+
+/// One chain in the making.
+struct Post<'a, F: Fabric> {
+    channel: &'a mut Channel<F>,
+    fabric: &'a mut F,
+    cx: &'a Context,
+    chain: Chain,
+}
+
+impl<'a, F: Fabric> Post<'a, F> {
+    fn new(
+        channel: &'a mut Channel<F>,
+        fabric: &'a mut F,
+        transfer: Option<Id>,
+        cx: &'a Context,
+    ) -> Self {
+        let chain = Chain { transfer, requests: 0, sends: false, since: cx.now };
+        Self { channel, fabric, cx, chain }
+    }
+
+    /// The fabric, and the transfer's message and key.
+    fn parts(&mut self) -> Result<(&mut F, &mut F::Message, &mut Option<Key>), Cause> {
+        let transfer = self.chain.transfer.and_then(|id| self.channel.transfers.get_mut(id));
+        let transfer = transfer.ok_or(INCONSISTENT)?;
+        Ok((self.fabric, transfer.message.as_mut().ok_or(INCONSISTENT)?, &mut transfer.key))
+    }
+
+    fn advance(self, id: Id, step: Step) -> Result<Progress, Cause> {
+        match step {
+            Step::Queued(Carrier::Immediate) => self.immediate(),
+            Step::Queued(Carrier::Put) => self.put_request(id),
+            Step::Queued(Carrier::Get) => self.get_request(id),
+            Step::Accepting(refusal) => self.put_ack(id, refusal),
+            Step::Writing(writing) => self.write(writing),
+            Step::Replying(reply, error) => {
+                self.reply(reply, error.map_or(0, Errno::get))?;
+                Ok(Progress::Left(error.map_or(Step::Sending, failure)))
+            }
+            _ => Err(INCONSISTENT),
+        }
+    }
+
+    fn immediate(mut self) -> Result<Progress, Cause> {
+        let (fabric, message, _) = self.parts()?;
+        let len = F::len(message);
+        let copied = match len {
+            0..=MAX_IMMEDIATE => fabric.copy_out(message, IMMEDIATE_OFFSET),
+            _ => Err(Errno::EMSGSIZE),
+        };
+        if let Err(errno) = copied {
+            return Ok(Progress::Left(failure(errno)));
+        }
+        let body = Body::Immediate(F::header(message), len);
+        self.channel.credits.spend();
+        self.send(body).map(|()| Progress::Left(Step::Sending))
+    }
+
+    /// The source is not mapped yet: the peer may take long to match it, or may not want it.
+    fn put_request(mut self, id: Id) -> Result<Progress, Cause> {
+        let body = Body::PutReq(F::header(self.parts()?.1), cookie(id));
+        self.channel.credits.spend_on_request();
+        self.send(body).map(|()| Progress::Left(Step::Offered))
+    }
+
+    fn get_request(mut self, id: Id) -> Result<Progress, Cause> {
+        let sink = match self.open_sink()? {
+            Ok(sink) => sink,
+            Err(Shortage::Later) => return Ok(Progress::Starved),
+            Err(Shortage::Never(errno)) => return Ok(Progress::Left(failure(errno))),
+        };
+        let body = Body::GetReq(F::header(self.parts()?.1), cookie(id), sink);
+        self.channel.credits.spend_on_request();
+        self.send(body).map(|()| Progress::Left(Step::Open(Kind::GetDone)))
+    }
+
+    fn put_ack(mut self, id: Id, refusal: Reply) -> Result<Progress, Cause> {
+        let sink = match self.open_sink()? {
+            Ok(sink) => sink,
+            Err(shortage) => return Ok(stalled(shortage, refusal)),
+        };
+        // This buffer is for the PUT_DONE, so its credit goes back only after that.
+        self.channel.repost(self.fabric, refusal.buffer, Refund::Nothing)?;
+        self.send(Body::PutAck { source: refusal.cookie, cookie: cookie(id), sink })?;
+        Ok(Progress::Left(Step::Open(Kind::PutDone)))
+    }
+
+    fn open_sink(&mut self) -> Result<Result<Window, Shortage>, Cause> {
+        let (fabric, message, _) = self.parts()?;
+        let old = match fabric.map(message, Role::Sink).and_then(|()| fabric.attach_region(message))
+        {
+            Ok(old) => old,
+            Err(shortage) => return Ok(Err(shortage)),
+        };
+        let key = self.register(old)?;
+        Ok(Ok(Window { key, fragment: F::run(self.parts()?.1, 0).ok_or(INCONSISTENT)? }))
+    }
+
+    /// Stages a registration under a fresh key, after closing the region's last one.
+    fn register(&mut self, old: Key) -> Result<u32, Cause> {
+        if let Some(key) = old.valid() {
+            self.invalidate(key)?;
+        }
+        let (fabric, message, state) = self.parts()?;
+        let key = old.next();
+        fabric.register(message, key).map_err(posting)?;
+        *state = Some(Key::Valid(key));
+        self.count_request();
+        Ok(key)
+    }
+
+    fn invalidate(&mut self, key: u32) -> Result<(), Cause> {
+        let (fabric, message, state) = self.parts()?;
+        fabric.invalidate(message, key).map_err(posting)?;
+        *state = Some(Key::Free(key));
+        self.count_request();
+        Ok(())
+    }
+
+    /// The pages go back to LNet only when this chain has completed.
+    fn close_sink(mut self) -> Result<(), Cause> {
+        let id = self.chain.transfer.ok_or(INCONSISTENT)?;
+        let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
+        let (Step::Closing(outcome), Some(Key::Valid(key))) = (transfer.step, transfer.key) else {
+            return Err(INCONSISTENT);
+        };
+        self.invalidate(key)?;
+        let (channel, fabric) = self.post()?;
+        channel.step(fabric, id, Step::Ending(outcome));
+        Ok(())
+    }
+
+    /// Posts as many writes as fit, and the reply if they were the last.
+    fn write(mut self, mut writing: Writing) -> Result<Progress, Cause> {
+        let Writing { reply, sink, len, .. } = writing;
+        let mut plan = match writing.plan {
+            Some(plan) => plan,
+            None => match self.open_source()? {
+                Ok(()) => Plan::new(len),
+                Err(shortage) => return Ok(stalled(shortage, reply)),
+            },
+        };
+        let gather = self.channel.gather;
+        let room_before_reply =
+            self.channel.free_requests.min(QueueSizes::MAX_CHAIN).saturating_sub(1);
+        while !plan.is_finished() && self.chain.requests < room_before_reply {
+            let (fabric, message, _) = self.parts()?;
+            let received = fabric.received(reply.buffer);
+            let runs = |index| F::run(message, index);
+            let (from, to) = plan
+                .next_write(runs, |index| sink.fragment(received, index), sink.key, gather)
+                .ok_or(INCONSISTENT)?;
+            fabric.write(message, from, to).map_err(posting)?;
+            self.count_request();
+        }
+        if plan.is_finished() {
+            self.reply(reply, len as i32)?;
+            return Ok(Progress::Left(Step::Sending));
+        }
+        self.post()?;
+        writing.plan = Some(plan);
+        Ok(Progress::Stays(Step::Writing(writing)))
+    }
+
+    /// A source never waits for a region, or two nodes full of sinks would deadlock. Without one it
+    /// is gathered run by run under the local DMA key.
+    fn open_source(&mut self) -> Result<Result<(), Shortage>, Cause> {
+        let gather = self.channel.gather;
+        let (fabric, message, _) = self.parts()?;
+        let mapped = fabric.map(message, Role::Source);
+        if mapped.is_ok() && plan::wants_region(|index| F::run(message, index), gather) {
+            if let Ok(old) = fabric.attach_region(message) {
+                self.register(old)?;
+            }
+        }
+        Ok(mapped)
+    }
+
+    fn reply(self, reply: Reply, status: i32) -> Result<(), Cause> {
+        self.channel.repost(self.fabric, reply.buffer, reply.refund())?;
+        self.send(reply.body(status))
+    }
+
+    /// Ends the chain with a message, which hands back all that is owed.
+    fn send(mut self, body: Body<Window>) -> Result<(), Cause> {
+        let agreement = &self.channel.agreement;
+        let message = Message {
+            version: agreement.terms.version,
+            source: agreement.local,
+            target: agreement.peer,
+            credits: self.channel.credits.repay(),
+            body,
+        };
+        let buffer = self.fabric.send_buffer().map_err(posting)?;
+        let len = message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(INCONSISTENT)?;
+        self.fabric.send(len).map_err(posting)?;
+        self.count_request();
+        self.chain.sends = true;
+        self.channel.last_sent = self.cx.now;
+        self.post().map(|_| ())
+    }
+
+    fn count_request(&mut self) {
+        self.chain.requests = self.chain.requests.saturating_add(1);
+    }
+
+    /// The chain is booked first: if the post fails halfway, its start still runs.
+    fn post(self) -> Result<(&'a mut Channel<F>, &'a mut F), Cause> {
+        let Self { channel, fabric, chain, .. } = self;
+        channel.free_requests =
+            channel.free_requests.checked_sub(chain.requests).ok_or(INCONSISTENT)?;
+        channel.free_sends =
+            channel.free_sends.checked_sub(chain.sends.into()).ok_or(INCONSISTENT)?;
+        if let Some(transfer) = chain.transfer.and_then(|id| channel.transfers.get_mut(id)) {
+            transfer.chains = transfer.chains.saturating_add(1);
+        }
+        channel.chains.push(chain).map_err(|_| INCONSISTENT)?;
+        fabric.post().map_err(posting)?;
+        Ok((channel, fabric))
+    }
+}
+
+fn failure(errno: Errno) -> Step {
+    Step::Ending(Outcome::local(errno))
+}
+
+/// The peer is waiting, so it is told of a failure.
+fn stalled(shortage: Shortage, reply: Reply) -> Progress {
+    match shortage {
+        Shortage::Later => Progress::Starved,
+        Shortage::Never(errno) => Progress::Stays(Step::Replying(reply, Some(errno))),
+    }
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a connection needs from its queue pair, its pools and its messages.
+
+use crate::{
+    wire::{Fragment, Header, Window},
+    DeviceLimits, Errno, Key, QueueSizes, Storage,
+};
+
+/// A receive buffer, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BufferId(pub u16);
+
+/// Which way a message's bytes flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The device reads them. The peer never has access.
+    Source,
+    /// The peer writes them.
+    Sink,
+}
+
+/// A place in a sequence of fragments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    /// The fragment.
+    pub index: usize,
+    /// Bytes into it.
+    pub offset: u32,
+}
+
+/// Why a message could not be mapped, or given a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// A pool is empty. The fabric will refill it and call [`resume`](crate::Connection::resume).
+    Later,
+    /// Trying again would not help.
+    Never(Errno),
+}
+
+/// One queue pair and what goes with it. It holds no policy, and never waits.
+///
+/// Send requests are *staged* one by one and then posted as a chain, of which only the last is
+/// signalled. Chains complete in order.
+pub trait Fabric {
+    /// An LNet message and its pages.
+    type Message;
+    /// Where the connection keeps its data.
+    type Storage: Storage;
+
+    /// What the device allows.
+    fn limits(&self) -> DeviceLimits;
+    /// Creates the queues and buffers. After a failure it may be called again.
+    fn open(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
+
+    /// Hands a receive buffer to the device.
+    fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno>;
+    /// The bytes that arrived in a buffer which has not been posted since. They outlive the queues.
+    fn received(&self, buffer: BufferId) -> &[u8];
+
+    /// The message's LNet header.
+    fn header(message: &Self::Message) -> Header;
+    /// The size of the message's buffer.
+    fn len(message: &Self::Message) -> u32;
+    /// Fills the whole of `message` from `offset` in a receive buffer.
+    fn copy_in(
+        &mut self,
+        message: &mut Self::Message,
+        buffer: BufferId,
+        offset: usize,
+    ) -> Result<(), Errno>;
+    /// Copies the whole of `message` to `offset` in the next send buffer.
+    fn copy_out(&mut self, message: &Self::Message, offset: usize) -> Result<(), Errno>;
+
+    /// Maps the message for DMA, unless it is mapped.
+    fn map(&mut self, message: &mut Self::Message, role: Role) -> Result<(), Shortage>;
+    /// Takes a region from the pool, and loads it with the mapped message's pages.
+    fn attach_region(&mut self, message: &mut Self::Message) -> Result<Key, Shortage>;
+    /// A stretch of the mapped message that the device sees as contiguous. With a region attached,
+    /// there is only one.
+    fn run(message: &Self::Message, index: usize) -> Option<Fragment>;
+    /// Unmaps the message, if it is mapped. Its region returns to the pool in state `key`, or is
+    /// destroyed if there is none.
+    fn release(&mut self, message: &mut Self::Message, key: Option<Key>);
+
+    /// Stages the invalidation of the message's region.
+    fn invalidate(&mut self, message: &mut Self::Message, key: u32) -> Result<(), Errno>;
+    /// Stages its registration, with remote write access only for a sink.
+    fn register(&mut self, message: &mut Self::Message, key: u32) -> Result<(), Errno>;
+    /// Stages a write that fills `to` with the message's bytes, starting `from` a place in its runs.
+    fn write(
+        &mut self,
+        message: &mut Self::Message,
+        from: Position,
+        to: Window,
+    ) -> Result<(), Errno>;
+    /// The next send buffer. Buffers are used in rotation.
+    fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;
+    /// Stages the send of that buffer's first `len` bytes.
+    fn send(&mut self, len: usize) -> Result<(), Errno>;
+    /// Posts what is staged.
+    fn post(&mut self) -> Result<(), Errno>;
+}

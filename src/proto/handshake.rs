@@ -1,0 +1,331 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Negotiation: what to offer, what to accept, and what to try after a refusal.
+
+use core::fmt;
+
+use crate::{
+    options::Settings,
+    wire::{
+        Body, ByteOrder, Endpoint, Kind, Malformed, Message, Parameters, Reason, Reject, Version,
+        HANDSHAKE_LEN, MAX_FRAGMENTS, MAX_MESSAGE,
+    },
+    Nid, Violation,
+};
+
+/// The only depth of version 1.
+const V1_DEPTH: u8 = 8;
+
+/// The private data of a connection request or its acceptance.
+pub type Greeting = [u8; HANDSHAKE_LEN];
+
+/// The terms of a connection, proposed or agreed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// The protocol version.
+    pub version: Version,
+    /// Credits in each direction.
+    pub depth: u8,
+    /// Fragments in one transfer. It binds only the peer: this driver sends one, and writes to any.
+    pub fragments: u16,
+}
+
+impl Terms {
+    /// Version 1 keeps its last credit for a NOOP, so it needs a second to move anything.
+    pub(crate) fn least_depth(&self) -> u8 {
+        match self.version {
+            Version::V1 => 2,
+            Version::V2 => 1,
+        }
+    }
+
+    fn parameters(&self) -> Parameters {
+        Parameters {
+            depth: self.depth.into(),
+            fragments: self.fragments,
+            message_size: MAX_MESSAGE as u32,
+        }
+    }
+
+    /// What `parameters` propose, if that is usable and no more than these terms.
+    fn narrow(&self, parameters: &Parameters) -> Option<Self> {
+        let depth = u8::try_from(parameters.depth).ok()?;
+        let fits = (self.least_depth()..=self.depth).contains(&depth)
+            && (1..=self.fragments).contains(&parameters.fragments)
+            && parameters.message_size as usize <= MAX_MESSAGE;
+        fits.then_some(Self { depth, fragments: parameters.fragments, ..*self })
+    }
+
+    fn greeting(
+        &self,
+        body: fn(Parameters) -> Body<crate::wire::Window>,
+        source: Endpoint,
+        target: Endpoint,
+        checksummed: bool,
+    ) -> Greeting {
+        let body = body(self.parameters());
+        let message = Message { version: self.version, credits: 0, source, target, body };
+        let mut bytes = [0; HANDSHAKE_LEN];
+        message.emit(&mut bytes, ByteOrder::NATIVE, checksummed);
+        bytes
+    }
+}
+
+/// What a dialler proposes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offer {
+    /// The proposal.
+    pub terms: Terms,
+    /// Fragments may move up or down, so they move once only, or two peers could haggle for ever.
+    fragments_settled: bool,
+}
+
+impl Offer {
+    /// The first offer to a peer.
+    pub fn new(settings: &Settings) -> Self {
+        let terms =
+            Terms { version: Version::V2, depth: settings.depth, fragments: settings.fragments };
+        Self { terms, fragments_settled: false }
+    }
+
+    /// The CONNREQ. It names no incarnation of the peer, which every release allows, so it cannot
+    /// be stale.
+    pub(crate) fn request(&self, local: Endpoint, peer: Nid, checksummed: bool) -> Greeting {
+        let target = Endpoint { nid: peer, incarnation: 0 };
+        self.terms.greeting(Body::ConnReq, local, target, checksummed)
+    }
+
+    /// Checks the CONNACK that answers this offer.
+    pub(crate) fn agree(
+        &self,
+        answer: &[u8],
+        local: Endpoint,
+        peer: Nid,
+    ) -> Result<Agreement, Violation> {
+        let message = Message::parse(answer).map_err(Violation::Malformed)?;
+        let Body::ConnAck(granted) = message.body else {
+            return Err(Violation::Unexpected(message.body.kind()));
+        };
+        if message.target != local || message.source.nid != peer {
+            return Err(Violation::Misaddressed);
+        }
+        if message.version != self.terms.version {
+            return Err(Violation::Version(message.version));
+        }
+        let terms = self.terms.narrow(&granted).ok_or(Violation::Grant(granted))?;
+        Ok(Agreement { local, peer: message.source, terms })
+    }
+
+    /// The offer to try after `reject`, if any could succeed.
+    pub fn after(mut self, reject: &Reject) -> Option<Self> {
+        let terms = &mut self.terms;
+        match reject.reason {
+            Reason::RACE | Reason::STALE | Reason::INCOMPATIBLE => terms.version = reject.version,
+            Reason::FATAL if (terms.version, reject.version) == (Version::V2, Version::V1) => {
+                terms.version = Version::V1;
+            }
+            Reason::DEPTH => {
+                let lower = terms.least_depth()..terms.depth;
+                terms.depth = reject.limits.depth.try_into().ok().filter(|d| lower.contains(d))?;
+            }
+            Reason::FRAGMENTS => {
+                let wanted = reject.limits.fragments;
+                let usable = (1..=MAX_FRAGMENTS).contains(&wanted) && wanted != terms.fragments;
+                if self.fragments_settled || !usable {
+                    return None;
+                }
+                terms.fragments = wanted;
+                self.fragments_settled = true;
+            }
+            _ => return None,
+        }
+        if terms.version == Version::V1 {
+            terms.depth = V1_DEPTH;
+        }
+        Some(self)
+    }
+}
+
+/// Two ends and their terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Agreement {
+    /// This end.
+    pub local: Endpoint,
+    /// The other.
+    pub peer: Endpoint,
+    /// What they agreed.
+    pub terms: Terms,
+}
+
+impl Agreement {
+    /// The CONNACK.
+    pub(crate) fn acceptance(&self, checksummed: bool) -> Greeting {
+        self.terms.greeting(Body::ConnAck, self.local, self.peer, checksummed)
+    }
+}
+
+/// A well-formed CONNREQ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    version: Version,
+    source: Endpoint,
+    target: Endpoint,
+    parameters: Parameters,
+}
+
+impl Request {
+    /// The first port that any user may bind.
+    const UNPRIVILEGED_PORT: u16 = 1024;
+
+    /// Reads the private data of a connection request that came from `port`.
+    pub fn parse(bytes: &[u8], port: u16, require_privileged: bool) -> Result<Self, Denial> {
+        if require_privileged && port >= Self::UNPRIVILEGED_PORT {
+            return Err(Denial::plain(Objection::Unprivileged(port)));
+        }
+        let Message { version, source, target, body, .. } =
+            Message::parse(bytes).map_err(|fault| Denial::plain(Objection::Malformed(fault)))?;
+        match body {
+            Body::ConnReq(parameters) => Ok(Self { version, source, target, parameters }),
+            other => Err(Denial::plain(Objection::NotARequest(other.kind()))),
+        }
+    }
+
+    /// The interface that the dialler wants.
+    pub fn target(&self) -> Nid {
+        self.target.nid
+    }
+
+    /// Decides for the interface `local`, which has the NID that the dialler wants.
+    ///
+    /// Simultaneous dials and restarted peers are both accepted: releases disagree on who wins a
+    /// race, and the old incarnation's connections close once the new one is up.
+    pub fn judge(&self, local: Endpoint, settings: &Settings) -> Result<Agreement, Denial> {
+        let depth = match self.version {
+            Version::V1 => V1_DEPTH,
+            Version::V2 => settings.depth,
+        };
+        let limits = Terms { version: self.version, depth, fragments: MAX_FRAGMENTS };
+        let asked = self.parameters;
+        let objection = if ![0, local.incarnation].contains(&self.target.incarnation) {
+            Objection::Stale
+        } else if !self.source.nid.shares_network_with(local.nid) {
+            Objection::OtherNetwork(self.source.nid)
+        } else if let Some(terms) = limits.narrow(&asked) {
+            return Ok(Agreement { local, peer: self.source, terms });
+        } else if self.version == Version::V2 && asked.depth > depth.into() {
+            Objection::Depth
+        } else if self.version == Version::V2 && asked.fragments > MAX_FRAGMENTS {
+            Objection::Fragments
+        } else {
+            Objection::Unusable(asked)
+        };
+        let reject = Reject {
+            version: self.version,
+            reason: objection.reason(),
+            incarnation: local.incarnation,
+            limits: limits.parameters(),
+        };
+        Err(Denial { objection, reject })
+    }
+
+    /// Refuses for a reason that lies with this node.
+    pub fn deny(&self, objection: Objection) -> Denial {
+        let mut denial = Denial::plain(objection);
+        if objection == Objection::NoResources {
+            denial.reject.version = self.version;
+        }
+        denial
+    }
+}
+
+/// Why a listener refuses a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objection {
+    /// It came from this port, and `require_privileged_port` is set.
+    Unprivileged(u16),
+    /// It is no message.
+    Malformed(Malformed),
+    /// It is another message.
+    NotARequest(Kind),
+    /// No interface at this address has that NID.
+    UnknownNid(Nid),
+    /// It claims to come from another network.
+    OtherNetwork(Nid),
+    /// The interface is starting or stopping.
+    NotReady,
+    /// It names an earlier incarnation of the interface.
+    Stale,
+    /// It asks for more than `peer_credits`.
+    Depth,
+    /// It asks for too many fragments.
+    Fragments,
+    /// No negotiation can mend these parameters.
+    Unusable(Parameters),
+    /// The connection could not be made.
+    NoResources,
+}
+
+impl Objection {
+    fn reason(self) -> Reason {
+        match self {
+            Self::NotReady => Reason::EARLY,
+            Self::Stale => Reason::STALE,
+            Self::Depth => Reason::DEPTH,
+            Self::Fragments => Reason::FRAGMENTS,
+            Self::NoResources => Reason::NO_RESOURCES,
+            _ => Reason::FATAL,
+        }
+    }
+
+    /// Whether this is a normal step, which the dialler mends by itself.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::NotReady | Self::Stale | Self::Depth | Self::Fragments)
+    }
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unprivileged(port) => write!(
+                f,
+                "it dialled from port {port} and require_privileged_port is set here; \
+                 set use_privileged_port=1 there"
+            ),
+            Self::Malformed(fault) => write!(f, "it sent {fault}"),
+            Self::NotARequest(kind) => write!(f, "it sent {kind} instead of CONNREQ"),
+            Self::UnknownNid(nid) => write!(f, "it asked for {nid}, which is not configured here"),
+            Self::OtherNetwork(nid) => write!(f, "it calls itself {nid}, of another network"),
+            Self::NotReady => f.write_str("the interface is starting or stopping"),
+            Self::Stale => f.write_str("it asked for the interface as it was before a restart"),
+            Self::Depth => f.write_str("it asked for more than peer_credits"),
+            Self::Fragments => write!(f, "it asked for more than {MAX_FRAGMENTS} fragments"),
+            Self::Unusable(asked) => write!(
+                f,
+                "it asked for depth {}, {} fragments and messages of {} bytes",
+                asked.depth, asked.fragments, asked.message_size
+            ),
+            Self::NoResources => f.write_str("no memory or queues for another connection"),
+        }
+    }
+}
+
+/// A listener's refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Denial {
+    /// For the log.
+    pub objection: Objection,
+    /// For the dialler.
+    pub reject: Reject,
+}
+
+impl Denial {
+    fn plain(objection: Objection) -> Self {
+        let reject = Reject {
+            version: Version::V2,
+            reason: objection.reason(),
+            incarnation: 0,
+            limits: Parameters { message_size: MAX_MESSAGE as u32, ..Parameters::default() },
+        };
+        Self { objection, reject }
+    }
+}

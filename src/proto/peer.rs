@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One remote interface: its connections, the messages waiting for one, and when to dial again.
+
+use core::{
+    iter::{repeat_n, RepeatN},
+    mem,
+};
+
+use crate::{
+    handshake::{Agreement, Offer},
+    options::Settings,
+    storage::Queue,
+    wire::Version,
+    Cause, Context, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
+};
+
+/// Retries in a row that go at once. Later ones wait for [`RETRY_PAUSE`].
+const PROMPT_RETRIES: u8 = 10;
+const RETRY_PAUSE: Seconds = Seconds(1);
+
+/// Orders for one attempt to connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dial {
+    /// What to propose.
+    pub offer: Offer,
+    /// When to start.
+    pub not_before: Instant,
+    /// When the oldest waiting message runs out of time.
+    pub give_up: Instant,
+}
+
+/// What to tell the administrator about a connection's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    /// Nothing: it was routine, or has been said.
+    Nothing,
+    /// This connection failed, but the peer is not cut off by that.
+    Failed,
+    /// The peer cannot be reached. This is said once, until it is back.
+    Lost,
+}
+
+/// What follows from a connection's end.
+pub struct Verdict<M, S: Storage> {
+    /// Make another attempt.
+    pub redial: Option<Dial>,
+    /// Fail these messages.
+    pub failed: Queue<Outgoing<M>, S>,
+    /// With this outcome.
+    pub outcome: Outcome,
+    /// Log this.
+    pub report: Report,
+    /// Tell LNet that the peer is down.
+    pub down: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Dialling,
+    Accepting,
+    Established { incarnation: u64, version: Version },
+    Closing,
+}
+
+struct Member<C> {
+    connection: C,
+    standing: Standing,
+}
+
+/// The state of one peer, whose messages are `M` and whose connections are named by `C`.
+pub struct Peer<M, C, S: Storage> {
+    members: Queue<Member<C>, S>,
+    waiting: Queue<Outgoing<M>, S>,
+    /// What the peer last took or asked for, so that the next attempt need not haggle.
+    offer: Option<Offer>,
+    turn: usize,
+    retries: u8,
+    lost: bool,
+}
+
+impl<M, C, S: Storage> Default for Peer<M, C, S> {
+    fn default() -> Self {
+        Self {
+            members: Queue::default(),
+            waiting: Queue::default(),
+            offer: None,
+            turn: 0,
+            retries: 0,
+            lost: false,
+        }
+    }
+}
+
+impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
+    /// All its connections, in any state.
+    pub fn connections(&self) -> impl Iterator<Item = &C> {
+        self.members.iter().map(|member| &member.connection)
+    }
+
+    /// Whether it has neither connections nor messages.
+    pub fn is_idle(&self) -> bool {
+        self.members.is_empty() && self.waiting.is_empty()
+    }
+
+    /// Whether its loss has been reported, and its return has not.
+    pub fn is_lost(&self) -> bool {
+        self.lost
+    }
+
+    fn count(&self, counts: impl Fn(Standing) -> bool) -> usize {
+        self.members.iter().filter(|member| counts(member.standing)).count()
+    }
+
+    fn count_established(&self) -> usize {
+        self.count(|standing| matches!(standing, Standing::Established { .. }))
+    }
+
+    /// Connections that can carry a message, or soon may.
+    fn count_hopeful(&self) -> usize {
+        self.count(|standing| standing != Standing::Closing)
+    }
+
+    fn member(&mut self, connection: &C) -> Option<&mut Member<C>> {
+        self.members.iter_mut().find(|member| member.connection == *connection)
+    }
+
+    /// The established connection whose turn it is.
+    pub fn route(&mut self) -> Option<&C> {
+        let count = self.members.len();
+        self.turn = (1..=count)
+            .filter_map(|skip| self.turn.wrapping_add(skip).checked_rem(count))
+            .find(|index| {
+                let member = self.members.get(*index);
+                member.is_some_and(|member| matches!(member.standing, Standing::Established { .. }))
+            })?;
+        self.members.get(self.turn).map(|member| &member.connection)
+    }
+
+    /// Notes that `connection` takes no more messages.
+    pub fn closing(&mut self, connection: &C) {
+        if let Some(member) = self.member(connection) {
+            member.standing = Standing::Closing;
+        }
+    }
+
+    /// Keeps a message until there is a connection, or hands it back if there is no memory.
+    pub fn hold(&mut self, outgoing: Outgoing<M>) -> Result<(), Outgoing<M>> {
+        self.waiting.push(outgoing)
+    }
+
+    /// Whether any connection can carry a message, or soon may.
+    pub fn is_hopeful(&self) -> bool {
+        self.count_hopeful() > 0
+    }
+
+    /// The attempts to start for a message that has waited `since` then: none if any is under way.
+    pub fn dials(&self, since: Instant, settings: &Settings, cx: &Context) -> RepeatN<Dial> {
+        let offer = self.offer.unwrap_or(Offer::new(settings));
+        let dial = Dial { offer, not_before: cx.now, give_up: since.after(cx.timeout) };
+        repeat_n(dial, if self.is_hopeful() { 0 } else { settings.conns_per_peer.into() })
+    }
+
+    /// Adds an attempt: ours if `dialled`, otherwise the peer's.
+    pub fn add(&mut self, connection: C, dialled: bool) -> Result<(), NoMemory> {
+        let standing = if dialled { Standing::Dialling } else { Standing::Accepting };
+        self.members.push(Member { connection, standing }).map_err(|_| NoMemory)
+    }
+
+    /// Takes the waiting messages if no attempt could be started for them.
+    pub fn take_stranded(&mut self) -> Queue<Outgoing<M>, S> {
+        if self.is_hopeful() {
+            Queue::default()
+        } else {
+            self.take_waiting()
+        }
+    }
+
+    /// Takes the waiting messages.
+    pub fn take_waiting(&mut self) -> Queue<Outgoing<M>, S> {
+        mem::take(&mut self.waiting)
+    }
+
+    /// Notes that `connection` is up, and passes those from before a restart to `supersede`.
+    ///
+    /// Returns whether this brings a lost peer back.
+    pub fn established(
+        &mut self,
+        connection: &C,
+        agreement: &Agreement,
+        mut supersede: impl FnMut(&C),
+    ) -> bool {
+        let current = Standing::Established {
+            incarnation: agreement.peer.incarnation,
+            version: agreement.terms.version,
+        };
+        for member in self.members.iter_mut() {
+            match member.standing {
+                Standing::Dialling | Standing::Accepting if member.connection == *connection => {
+                    member.standing = current;
+                }
+                old @ Standing::Established { .. } if old != current => {
+                    member.standing = Standing::Closing;
+                    supersede(&member.connection);
+                }
+                _ => {}
+            }
+        }
+        self.retries = 0;
+        mem::take(&mut self.lost)
+    }
+
+    /// Removes `connection`, which ended for `cause`.
+    pub fn ended(
+        &mut self,
+        connection: &C,
+        cause: &Cause,
+        settings: &Settings,
+        cx: &Context,
+    ) -> Verdict<M, S> {
+        let member = self.members.swap_remove(|member| member.connection == *connection);
+        let mut verdict = Verdict {
+            redial: None,
+            failed: Queue::default(),
+            outcome: cause.connect_outcome(),
+            report: Report::Nothing,
+            down: false,
+        };
+        let Some(Member { standing, .. }) = member else { return verdict };
+
+        let next_offer = match *cause {
+            Cause::Rejected(reject, offer) => offer.after(&reject),
+            Cause::StaleQueuePair => Some(self.offer.unwrap_or(Offer::new(settings))),
+            _ => None,
+        };
+        if let Some(offer) = next_offer {
+            self.offer = Some(offer);
+            verdict.redial = self.retry(offer, settings, cx);
+            if verdict.redial.is_some() || self.is_hopeful() {
+                return verdict;
+            }
+        }
+
+        let attempt = matches!(standing, Standing::Dialling | Standing::Accepting);
+        let alone = !self.is_hopeful();
+        verdict.failed = self.take_stranded();
+        if cause.is_error() {
+            // A stranger's failed attempt loses nothing.
+            let in_use = standing != Standing::Accepting || !verdict.failed.is_empty();
+            verdict.down = alone && in_use;
+            verdict.report = if *cause == Cause::DeviceGone {
+                // That is said once for the device, not once for each peer.
+                Report::Nothing
+            } else if !in_use || self.count_established() > 0 {
+                Report::Failed
+            } else if (attempt && !alone) || mem::replace(&mut self.lost, true) {
+                Report::Nothing
+            } else {
+                Report::Lost
+            };
+        }
+        if self.members.is_empty() {
+            *self = Self { lost: self.lost, ..Self::default() };
+        }
+        verdict
+    }
+
+    fn retry(&mut self, offer: Offer, settings: &Settings, cx: &Context) -> Option<Dial> {
+        self.retries = self.retries.saturating_add(1);
+        let prompt = self.retries <= PROMPT_RETRIES.saturating_add(settings.conns_per_peer);
+        let dial = Dial {
+            offer,
+            not_before: if prompt { cx.now } else { cx.now.after(RETRY_PAUSE) },
+            give_up: self.waiting.get(0).map_or(cx.now, |oldest| oldest.since).after(cx.timeout),
+        };
+        // With a connection up, the others of `conns_per_peer` are still worth a prompt retry.
+        let wanted = !self.waiting.is_empty() || (prompt && self.count_established() > 0);
+        let short = self.count_hopeful() < settings.conns_per_peer.into();
+        (wanted && short && dial.not_before < dial.give_up).then_some(dial)
+    }
+}

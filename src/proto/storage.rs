@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Containers over memory that the caller lends.
+
+use core::{mem, ops::DerefMut};
+
+/// The caller could not lend more memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoMemory;
+
+/// A source of fixed-length arrays.
+pub trait Storage {
+    /// An owned array. The default one is empty and needs no memory.
+    type Array<T>: DerefMut<Target = [T]> + Default;
+
+    /// Makes an array of `len` elements.
+    fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Self::Array<T>, NoMemory>;
+}
+
+/// A ring that grows when it is full.
+pub struct Queue<T, S: Storage> {
+    slots: S::Array<Option<T>>,
+    head: usize,
+    len: usize,
+}
+
+impl<T, S: Storage> Default for Queue<T, S> {
+    fn default() -> Self {
+        Self { slots: Default::default(), head: 0, len: 0 }
+    }
+}
+
+impl<T, S: Storage> Queue<T, S> {
+    const FIRST_CAPACITY: usize = 4;
+
+    pub(crate) fn with_capacity(capacity: usize) -> Result<Self, NoMemory> {
+        Ok(Self { slots: S::array(capacity, || None)?, head: 0, len: 0 })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    fn slot_of(&self, index: usize) -> Option<usize> {
+        self.head.checked_add(index)?.checked_rem(self.slots.len())
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        self.slots.get(self.slot_of(index)?)?.as_ref().filter(|_| index < self.len)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> + Clone {
+        (0..self.len).filter_map(|index| self.get(index))
+    }
+
+    /// Visits the elements in no particular order.
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().flatten()
+    }
+
+    /// Appends `value`, or hands it back if there is no memory.
+    pub(crate) fn push(&mut self, value: T) -> Result<(), T> {
+        if self.len == self.slots.len() && self.grow().is_err() {
+            return Err(value);
+        }
+        let Some(slot) = self.slot_of(self.len).and_then(|at| self.slots.get_mut(at)) else {
+            return Err(value);
+        };
+        *slot = Some(value);
+        self.len = self.len.saturating_add(1);
+        Ok(())
+    }
+
+    /// Removes the oldest element.
+    pub fn pop(&mut self) -> Option<T> {
+        let value = self.slots.get_mut(self.head)?.take()?;
+        self.head = self.slot_of(1).unwrap_or(0);
+        self.len = self.len.saturating_sub(1);
+        Some(value)
+    }
+
+    /// Removes the first element that matches, and puts the oldest in its place.
+    pub(crate) fn swap_remove(&mut self, matches: impl Fn(&T) -> bool) -> Option<T> {
+        let index = self.iter().position(matches)?;
+        let at = self.slot_of(index)?;
+        self.slots.swap(at, self.head);
+        self.pop()
+    }
+
+    fn grow(&mut self) -> Result<(), NoMemory> {
+        let capacity = self.len.saturating_mul(2).max(Self::FIRST_CAPACITY);
+        let mut slots = S::array(capacity, || None)?;
+        let len = self.len;
+        slots.iter_mut().take(len).for_each(|slot| *slot = self.pop());
+        *self = Self { slots, head: 0, len };
+        Ok(())
+    }
+}
+
+/// Names a value in a [`Slab`]. The serial keeps an old id from naming the slot's next tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Id {
+    index: u32,
+    serial: u32,
+}
+
+impl Id {
+    pub(crate) fn to_bits(self) -> u64 {
+        (u64::from(self.serial) << 32) | u64::from(self.index)
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self { index: bits as u32, serial: (bits >> 32) as u32 }
+    }
+}
+
+/// A first-in, first-out line of slab entries. It is threaded through the slab, so joining one
+/// cannot fail. An entry stands in at most one line.
+#[derive(Default)]
+pub(crate) struct Line {
+    ends: Option<(u32, u32)>,
+}
+
+impl Line {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ends.is_none()
+    }
+}
+
+struct Slot<T> {
+    value: Option<T>,
+    serial: u32,
+    next: u32,
+}
+
+/// Values under stable ids.
+pub(crate) struct Slab<T, S: Storage> {
+    slots: S::Array<Slot<T>>,
+    vacant: Line,
+    len: usize,
+}
+
+impl<T, S: Storage> Default for Slab<T, S> {
+    fn default() -> Self {
+        Self { slots: Default::default(), vacant: Line::default(), len: 0 }
+    }
+}
+
+impl<T, S: Storage> Slab<T, S> {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Makes sure that `additional` insertions will succeed.
+    pub(crate) fn reserve(&mut self, additional: usize) -> Result<(), NoMemory> {
+        let old = self.slots.len();
+        let needed = self.len.saturating_add(additional);
+        if needed <= old {
+            return Ok(());
+        }
+        let new = u32::try_from(needed.max(old.saturating_mul(2))).map_err(|_| NoMemory)?;
+        let mut slots = S::array(new as usize, || Slot { value: None, serial: 0, next: 0 })?;
+        slots.iter_mut().zip(self.slots.iter_mut()).for_each(|(to, from)| mem::swap(to, from));
+        self.slots = slots;
+        for index in old as u32..new {
+            Self::link(&mut self.slots, &mut self.vacant, index);
+        }
+        Ok(())
+    }
+
+    /// Stores `value`, leaving at least `headroom` slots vacant, or hands it back.
+    pub(crate) fn insert(&mut self, value: T, headroom: usize) -> Result<Id, T> {
+        if self.reserve(headroom.saturating_add(1)).is_err() {
+            return Err(value);
+        }
+        let Some((index, slot)) = Self::unlink(&mut self.slots, &mut self.vacant) else {
+            return Err(value);
+        };
+        slot.value = Some(value);
+        slot.serial = slot.serial.wrapping_add(1);
+        self.len = self.len.saturating_add(1);
+        Ok(Id { index, serial: slot.serial })
+    }
+
+    /// Removes an entry that stands in no line.
+    pub(crate) fn remove(&mut self, id: Id) -> Option<T> {
+        let value = self.slot_mut(id)?.value.take()?;
+        Self::link(&mut self.slots, &mut self.vacant, id.index);
+        self.len = self.len.saturating_sub(1);
+        Some(value)
+    }
+
+    fn slot_mut(&mut self, id: Id) -> Option<&mut Slot<T>> {
+        self.slots.get_mut(id.index as usize).filter(|slot| slot.serial == id.serial)
+    }
+
+    pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut T> {
+        self.slot_mut(id)?.value.as_mut()
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(|slot| slot.value.as_ref())
+    }
+
+    /// Lines up every entry. All other lines are void afterwards.
+    pub(crate) fn line_up_all(&mut self) -> Line {
+        let mut line = Line::default();
+        for index in 0..self.slots.len() {
+            if self.slots.get(index).is_some_and(|slot| slot.value.is_some()) {
+                Self::link(&mut self.slots, &mut line, index as u32);
+            }
+        }
+        line
+    }
+
+    pub(crate) fn join(&mut self, line: &mut Line, id: Id) {
+        Self::link(&mut self.slots, line, id.index);
+    }
+
+    pub(crate) fn first(&self, line: &Line) -> Option<(Id, &T)> {
+        let (index, _) = line.ends?;
+        let slot = self.slots.get(index as usize)?;
+        Some((Id { index, serial: slot.serial }, slot.value.as_ref()?))
+    }
+
+    /// Takes the first entry out of `line`; it stays in the slab.
+    pub(crate) fn leave(&mut self, line: &mut Line) -> Option<Id> {
+        Self::unlink(&mut self.slots, line).map(|(index, slot)| Id { index, serial: slot.serial })
+    }
+
+    fn link(slots: &mut [Slot<T>], line: &mut Line, index: u32) {
+        let (first, last) = line.ends.unwrap_or((index, index));
+        if let Some(slot) = slots.get_mut(last as usize) {
+            slot.next = index;
+        }
+        line.ends = Some((first, index));
+    }
+
+    fn unlink<'a>(slots: &'a mut [Slot<T>], line: &mut Line) -> Option<(u32, &'a mut Slot<T>)> {
+        let (first, last) = line.ends?;
+        let slot = slots.get_mut(first as usize)?;
+        line.ends = (first != last).then_some((slot.next, last));
+        Some((first, slot))
+    }
+}
