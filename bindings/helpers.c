@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0
+
+/*
+ * What bindgen cannot reach: inline functions, macros and static declarations.
+ * Each c_NAME stands for NAME. This file is also bindgen's input.
+ */
+
+#include <linux/types.h>
+
+#include "options.h"
+#include "os.h"
+#include "rdma.h"
+#ifdef O2IB_LNET
+#include "lnet.h"
+#endif

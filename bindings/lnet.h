@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+
+/* Definitions for src/lnet. Only helpers.c includes this file. */
+
+#include <linux/llist.h>
+#include <linux/libcfs/libcfs.h>
+#include <linux/lnet/lib-lnet.h>
+#include <linux/lnet/lnet_rdma.h>
+
+enum {
+	C_IOC_GET_PEER = IOC_LIBCFS_GET_PEER,
+	C_IOC_DEL_PEER = IOC_LIBCFS_DEL_PEER,
+	C_IOC_GET_CONN = IOC_LIBCFS_GET_CONN,
+	C_IOC_CLOSE_CONNECTION = IOC_LIBCFS_CLOSE_CONNECTION,
+};
+
+void c_lnet_hdr_to_nid4(const struct lnet_hdr *hdr, struct lnet_hdr_nid4 *wire) { lnet_hdr_to_nid4(hdr, wire); }
+void c_lnet_hdr_from_nid4(struct lnet_hdr *hdr, const struct lnet_hdr_nid4 *wire) { lnet_hdr_from_nid4(hdr, wire); }
+void c_lnet_nid4_to_nid(lnet_nid_t nid4, struct lnet_nid *nid) { lnet_nid4_to_nid(nid4, nid); }
+lnet_nid_t c_lnet_nid_to_nid4(const struct lnet_nid *nid) { return lnet_nid_to_nid4(nid); }
+bool c_nid_addr_is_set(const struct lnet_nid *nid) { return nid_addr_is_set(nid); }
+bool c_lnet_md_is_gpu(struct lnet_libmd *md) { return lnet_md_is_gpu(md); }
+bool c_lnet_msg_is_routed(const struct lnet_msg *msg) { return msg->msg_routing || msg->msg_target_is_router; }
+size_t c_iov_iter_count(const struct iov_iter *iter) { return iov_iter_count(iter); }
+void c_lnet_ni_decref(struct lnet_ni *ni) { lnet_ni_decref(ni); }
+
+int c_cfs_cpt_number(void) { return cfs_cpt_number(lnet_cpt_table()); }
+int c_cfs_cpt_weight(int cpt) { return cfs_cpt_weight(lnet_cpt_table(), cpt); }
+
+unsigned int c_cfs_cpt_nth_cpu(int cpt, unsigned int n)
+{
+	return cpumask_nth(n, *cfs_cpt_cpumask(lnet_cpt_table(), cpt));
+}
+
+int c_nla_type(const struct nlattr *attr) { return nla_type(attr); }
+s64 c_nla_get_s64(const struct nlattr *attr) { return nla_get_s64(attr); }
+
+/* Messages that were dropped instead of finalized; see src/lnet/orphans.rs. */
+void o2ib_finalize_orphans(struct work_struct *work);
+
+static LLIST_HEAD(orphans);
+static DECLARE_WORK(orphan_work, o2ib_finalize_orphans);
+
+void c_orphans_add(struct llist_node *node) { llist_add(node, &orphans); }
+struct llist_node *c_orphans_del_first(void) { return llist_del_first(&orphans); }
+void c_orphans_schedule(void) { queue_work(system_long_wq, &orphan_work); }
+void c_orphans_flush(void) { flush_work(&orphan_work); }

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+
+/* Definitions for src/rdma. Only helpers.c includes this file. */
+
+#include <linux/scatterlist.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+struct rdma_cm_id *c_rdma_create_id(struct net *net, rdma_cm_event_handler handler, void *context)
+{
+	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+}
+
+struct ib_pd *c_ib_alloc_pd(struct ib_device *device) { return ib_alloc_pd(device, 0); }
+void c_ib_dealloc_pd(struct ib_pd *pd) { ib_dealloc_pd(pd); }
+int c_ib_dereg_mr(struct ib_mr *mr) { return ib_dereg_mr(mr); }
+void c_ib_update_fast_reg_key(struct ib_mr *mr, u8 key) { ib_update_fast_reg_key(mr, key); }
+int c_ib_mtu_enum_to_int(enum ib_mtu mtu) { return ib_mtu_enum_to_int(mtu); }
+enum ib_mtu c_ib_mtu_int_to_enum(int mtu) { return ib_mtu_int_to_enum(mtu); }
+
+struct ib_cq *c_ib_alloc_cq(struct ib_device *device, void *context, int entries, int vector)
+{
+	return ib_alloc_cq(device, context, entries, vector, IB_POLL_WORKQUEUE);
+}
+
+int c_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr) { return ib_post_send(qp, wr, NULL); }
+int c_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr) { return ib_post_recv(qp, wr, NULL); }
+
+u64 c_ib_dma_map_single(struct ib_device *device, void *memory, size_t len, enum dma_data_direction dir)
+{
+	return ib_dma_map_single(device, memory, len, dir);
+}
+
+int c_ib_dma_mapping_error(struct ib_device *device, u64 address)
+{
+	return ib_dma_mapping_error(device, address);
+}
+
+void c_ib_dma_unmap_single(struct ib_device *device, u64 address, size_t len, enum dma_data_direction dir)
+{
+	ib_dma_unmap_single(device, address, len, dir);
+}
+
+void c_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 address, size_t len,
+				  enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_cpu(device, address, len, dir);
+}
+
+void c_ib_dma_sync_single_for_device(struct ib_device *device, u64 address, size_t len,
+				     enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_device(device, address, len, dir);
+}
+
+int c_ib_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int count, enum dma_data_direction dir)
+{
+	return ib_dma_map_sg(device, sg, count, dir);
+}
+
+void c_ib_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int count,
+		       enum dma_data_direction dir)
+{
+	ib_dma_unmap_sg(device, sg, count, dir);
+}
+
+void c_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len, unsigned int offset)
+{
+	sg_set_page(sg, page, len, offset);
+}
+
+u64 c_sg_dma_address(const struct scatterlist *sg) { return sg_dma_address(sg); }
+unsigned int c_sg_dma_len(const struct scatterlist *sg) { return sg_dma_len(sg); }

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the connections of one port share on its RDMA device.
+
+use kernel::{prelude::*, sync::Arc};
+use proto::{DeviceLimits, Key};
+
+use super::pool::Pool;
+use crate::{
+    os::{options, Loan},
+    rdma::{Device, Domain, Region, Table},
+};
+
+/// A region that no transfer is using, and what the device knows of it.
+pub(super) type IdleRegion = (Region, Key);
+
+/// The pools of one CPU partition.
+#[pin_data]
+pub(super) struct Pools {
+    #[pin]
+    pub(super) regions: Pool<IdleRegion>,
+    #[pin]
+    pub(super) tables: Pool<Table>,
+}
+
+/// A protection domain and its pools. The device cannot be removed while one exists.
+pub(super) struct Adapter {
+    pub(super) domain: Arc<Domain>,
+    partitions: Pin<KBox<[Pools]>>,
+    /// Whether its regions can cover buffers with gaps.
+    pub(super) covers_gaps: bool,
+}
+
+impl Adapter {
+    pub(super) fn new(device: &Loan<Device>, partitions: usize) -> Result<Arc<Self>> {
+        let pools = |_| try_pin_init!(Pools { regions <- Pool::new(), tables <- Pool::new() });
+        let adapter = Self {
+            domain: Domain::new(device.clone())?,
+            partitions: KBox::pin_slice(pools, partitions, GFP_KERNEL)?,
+            covers_gaps: options::use_fastreg_gaps() != 0 && device.can_register_gaps(),
+        };
+        Ok(Arc::new(adapter, GFP_KERNEL)?)
+    }
+
+    pub(super) fn limits(&self) -> DeviceLimits {
+        let device = self.domain.device();
+        DeviceLimits {
+            requests: device.max_requests(),
+            completions: device.max_completions(),
+            gather: device.max_gather(),
+        }
+    }
+
+    pub(super) fn pools(&self, partition: usize) -> Result<&Pools> {
+        self.partitions.get(partition).ok_or(EINVAL)
+    }
+
+    pub(super) fn new_region(&self) -> Result<IdleRegion> {
+        let region = Region::new(&self.domain, self.covers_gaps)?;
+        let key = Key::Free(region.key());
+        Ok((region, key))
+    }
+
+    pub(super) fn trim(&self) {
+        for pools in self.partitions.iter() {
+            pools.regions.trim();
+            pools.tables.trim();
+        }
+    }
+}

@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One connection: its lock, its worker, and its traffic with the host.
+//!
+//! Decisions and posts are made under the lock, so the order on the wire is the order decided.
+//! Only the completion handler and the worker call the host, and only after unlocking.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, ArcBorrow, Mutex},
+};
+use proto::{
+    Action, BufferId, Cause, Chore, Context, Delivery, Errno, Instant, Nid, Outgoing, Refusal,
+    Seconds, Ticket,
+};
+
+use super::{
+    config,
+    link::{Cargo, Link},
+    Host, Interface,
+};
+use crate::{
+    os::{log, Bounce, Loan, Runnable, Task},
+    rdma::{CmEvent, Completed, Completion, Endpoint, Handler, Mapping, QueuePair},
+};
+
+/// How long to leave the allocator alone after it has failed.
+const REFILL_PAUSE: Seconds = Seconds(1);
+
+pub(super) type Core<H> = proto::Connection<Link<H>>;
+
+pub(super) struct State<H: Host> {
+    pub(super) core: Core<H>,
+    /// The path MTU in bytes.
+    pub(super) mtu: u32,
+    /// When the worker is due to run.
+    due: Instant,
+    refill_after: Instant,
+    /// One for each message that the peer may have with the host.
+    receives: KVec<KBox<Receive<H>>>,
+}
+
+#[pin_data]
+pub(super) struct Connection<H: Host> {
+    pub(super) interface: Loan<Interface<H>>,
+    pub(super) peer: Nid,
+    pub(super) dialled: bool,
+    #[pin]
+    pub(super) state: Mutex<State<H>>,
+    #[pin]
+    task: Task<Self>,
+}
+
+/// A message that has arrived, while the host decides what to do with it.
+///
+/// It keeps only memory alive: the connection can close meanwhile.
+pub(crate) struct Receive<H: Host>(Option<(Arc<Connection<H>>, Ticket)>);
+
+impl<H: Host> Receive<H> {
+    /// Gives the pages to fill or, for a GET, to send. With none, the message is dropped.
+    pub(crate) fn answer(mut self: KBox<Self>, message: Option<H::Message>) {
+        let Some((connection, ticket)) = self.0.take() else { return };
+        let cargo = message.map(|message| Mapping::new(Bounce::new(message)));
+        let ended = connection.update(|state, cx| {
+            let _ = state.receives.push_within_capacity(self);
+            state.core.answer(ticket, cargo, cx)
+        });
+        if let Some((cargo, outcome)) = ended {
+            connection.interface.finish(cargo, outcome);
+        }
+    }
+}
+
+impl<H: Host> Connection<H> {
+    /// Nothing happens on it until the first [`update`](Self::update).
+    pub(super) fn new(
+        interface: &Loan<Interface<H>>,
+        peer: Nid,
+        dialled: bool,
+        depth: u8,
+        core: Core<H>,
+    ) -> Result<Arc<Self>> {
+        let mut receives = KVec::with_capacity(depth.into(), GFP_KERNEL)?;
+        for _ in 0..depth {
+            receives.push(KBox::new(Receive(None), GFP_KERNEL)?, GFP_KERNEL)?;
+        }
+        let state =
+            State { core, mtu: 0, due: Instant::NEVER, refill_after: Instant::AT_ONCE, receives };
+        let connection = pin_init!(Self {
+            interface: interface.clone(),
+            peer,
+            dialled,
+            state <- new_mutex!(state),
+            task <- Task::new(interface.port.scheduler.clone()),
+        });
+        Arc::pin_init(connection, GFP_KERNEL)
+    }
+
+    /// Changes the state under the lock, and leaves what follows from that to the worker.
+    pub(super) fn update<R>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State<H>, &Context) -> R,
+    ) -> R {
+        let cx = config::context::<H>();
+        let mut state = self.state.lock();
+        let result = change(&mut state, &cx);
+        self.set_alarm(&mut state, cx.now);
+        result
+    }
+
+    /// Like `update`, but makes the calls to the host that follow, and so may sleep for long.
+    fn drive(self: &Arc<Self>, change: impl FnOnce(&mut Core<H>, &Context)) {
+        let mut cx = config::context::<H>();
+        let mut state = self.state.lock();
+        change(&mut state.core, &cx);
+        while let Some(action) = state.core.next_action(&cx) {
+            match action {
+                Action::Finish(cargo, outcome) => {
+                    drop(state);
+                    self.interface.finish(cargo, outcome);
+                }
+                Action::Deliver(delivery) => {
+                    let receive = state.receives.pop();
+                    drop(state);
+                    if let Err(errno) = self.deliver(delivery, receive) {
+                        self.close(Cause::Undeliverable(errno));
+                    }
+                }
+            }
+            cx.now = config::now();
+            state = self.state.lock();
+        }
+        self.set_alarm(&mut state, cx.now);
+    }
+
+    fn deliver(
+        self: &Arc<Self>,
+        delivery: Delivery,
+        receive: Option<KBox<Receive<H>>>,
+    ) -> Result<(), Errno> {
+        let Delivery { header, carrier, ticket } = delivery;
+        let mut receive = receive.ok_or(Errno::ENOMEM)?;
+        receive.0 = Some((self.clone(), ticket));
+        H::deliver(&self.interface, self.peer, &header, carrier, receive)
+    }
+
+    /// The timer only ever moves earlier, so steady traffic does not touch it.
+    fn set_alarm(self: &Arc<Self>, state: &mut State<H>, now: Instant) {
+        let mut wake = state.core.wake_at();
+        if state.core.fabric().wants_refill() {
+            wake = wake.min(state.refill_after);
+        }
+        if wake < state.due {
+            state.due = wake;
+            Task::schedule(self, wake.millis_since(now));
+        }
+    }
+
+    pub(super) fn send(
+        self: &Arc<Self>,
+        outgoing: Outgoing<Cargo<H>>,
+    ) -> Result<(), Refusal<Cargo<H>>> {
+        self.update(|state, cx| state.core.send(outgoing, cx))
+    }
+
+    pub(super) fn close(self: &Arc<Self>, cause: Cause) {
+        self.update(|state, _| state.core.close(cause));
+    }
+
+    fn refill(self: &Arc<Self>) {
+        let refill = {
+            let mut state = self.state.lock();
+            let allowed = config::now() >= state.refill_after;
+            allowed.then(|| state.core.fabric().take_refill()).flatten()
+        };
+        let Some(result) = refill.map(|refill| refill.run()) else { return };
+        if let Err(error) = result {
+            log::limited!(
+                pr_warn,
+                "cannot make more memory regions ({error:?}); transfers will take turns"
+            );
+        }
+        self.update(|state, cx| {
+            if result.is_err() {
+                state.refill_after = cx.now.after(REFILL_PAUSE);
+            }
+            state.core.resume(cx);
+        });
+    }
+
+    /// Stops posting, disconnects, drains, destroys the queues and the regions in use, and unmaps.
+    /// Only then may the messages go back. None of this waits for the host.
+    fn tear_down(self: &Arc<Self>) {
+        let queues = self.state.lock().core.fabric().queue_pair.as_mut().and_then(QueuePair::stop);
+        let destroyed = queues.map(|queues| queues.destroy());
+        let id = {
+            let mut state = self.state.lock();
+            if let (Some(queue_pair), Some(proof)) =
+                (&mut state.core.fabric().queue_pair, destroyed)
+            {
+                queue_pair.stopped(proof);
+            }
+            state.core.torn_down();
+            // A timer set for later would keep the connection alive until then.
+            state.due = Instant::AT_ONCE;
+            Task::schedule(self, 0);
+            state.core.fabric().detach()
+        };
+        drop(id);
+    }
+}
+
+impl<H: Host> Runnable for Connection<H> {
+    fn task(&self) -> &Task<Self> {
+        &self.task
+    }
+
+    fn run(this: &Arc<Self>) {
+        this.state.lock().due = Instant::NEVER;
+        let next_chore = || this.state.lock().core.next_chore(&config::context::<H>());
+        while let Some(chore) = next_chore() {
+            match chore {
+                Chore::Dial(limit) => this.resolve_address(limit),
+                Chore::Established(agreement) => this.interface.established(this, &agreement),
+                Chore::Teardown(cause) => {
+                    this.interface.ended(this, &cause);
+                    this.tear_down();
+                }
+            }
+        }
+        this.refill();
+        this.drive(|_, _| {});
+    }
+}
+
+impl<H: Host> Endpoint for Connection<H> {
+    fn cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>, handler: &Handler<'_>) {
+        Arc::from(self).handle_event(event, handler);
+    }
+
+    fn completion(self: ArcBorrow<'_, Self>, completion: Completion) {
+        Arc::from(self).drive(|core, cx| {
+            match core
+                .fabric()
+                .queue_pair
+                .as_mut()
+                .map(|queue_pair| queue_pair.complete(completion))
+            {
+                Some(Completed::Chain) => core.chain_completed(cx),
+                Some(Completed::Receive(buffer)) => {
+                    core.received(BufferId(buffer), cx);
+                    if core.is_overtaken() {
+                        core.fabric().id.iter().for_each(|id| id.notify_established());
+                    }
+                }
+                Some(Completed::Failed { status, vendor }) => {
+                    core.close(Cause::Completion { status, vendor })
+                }
+                None => {}
+            }
+        });
+    }
+}

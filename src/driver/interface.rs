@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One local NID: finds a connection for each message, and makes connections as needed.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, AtomicFlag, Relaxed},
+        Arc,
+    },
+};
+use proto::{
+    handshake::{Agreement, Denial, Objection, Request},
+    options::Settings,
+    wire::Endpoint,
+    Carrier, Cause, Dial, Errno, Health, Nid, Outcome, Outgoing, Queue, Refusal, Report,
+};
+
+use super::{
+    config,
+    connection::{Connection, Core},
+    errno, error,
+    heap::Heap,
+    link::{Cargo, Link},
+    peers::{Member, Peer, Peers},
+    port::Port,
+    Host,
+};
+use crate::{
+    os::{clock, log, without_io, Bounce, DmaDevice, Loan},
+    rdma::{Call, Mapping},
+};
+
+type Waiting<H> = Queue<Outgoing<Cargo<H>>, Heap>;
+
+pub(crate) struct Interface<H: Host> {
+    pub(crate) host: H,
+    pub(super) local: Endpoint,
+    pub(super) port: Arc<Port<H>>,
+    pub(super) peers: Peers<H>,
+    /// The device that the interface started on, if it does real DMA.
+    pub(crate) dma_device: Option<DmaDevice>,
+    /// Spreads connections over CPUs.
+    turn: Atomic<u32>,
+    /// Read under a bucket's lock. Stopping then takes each lock, and so misses no connection.
+    stopping: AtomicFlag,
+}
+
+impl<H: Host> Interface<H> {
+    pub(super) fn new(host: H, nid: Nid, port: Arc<Port<H>>) -> Result<Self> {
+        Ok(Self {
+            host,
+            local: Endpoint { nid, incarnation: clock::wall_micros().max(1) },
+            dma_device: port
+                .adapter()
+                .and_then(|adapter| adapter.domain.device().hold_dma_device()),
+            port,
+            peers: Peers::new()?,
+            turn: Atomic::new(0),
+            stopping: AtomicFlag::new(false),
+        })
+    }
+
+    pub(crate) fn nid(&self) -> Nid {
+        self.local.nid
+    }
+
+    /// Sends a message to the next hop `to`. It comes back through [`Host::finish`].
+    pub(crate) fn send(self: &Loan<Self>, to: Nid, message: H::Message, carrier: Carrier) {
+        let message = Mapping::new(Bounce::new(message));
+        self.dispatch(to, Outgoing { message, carrier, since: config::now() });
+    }
+
+    fn dispatch(self: &Loan<Self>, to: Nid, mut outgoing: Outgoing<Cargo<H>>) {
+        let mut closed = None;
+        loop {
+            let mut bucket = self.peers.lock(to);
+            let route = bucket.get(to).and_then(|peer| {
+                closed.iter().for_each(|connection| peer.closing(connection));
+                peer.route().map(|member| member.0.clone())
+            });
+            let Some(connection) = route else {
+                let refused = without_io(|| match bucket.get_or_add(to) {
+                    Ok(peer) => self.hold(peer, to, outgoing),
+                    Err(error) => Some((outgoing, error)),
+                });
+                bucket.tidy(to);
+                drop(bucket);
+                if let Some((outgoing, error)) = refused {
+                    self.finish(
+                        outgoing.message,
+                        Outcome::Failed(errno(error), Health::LocalDropped),
+                    );
+                }
+                return;
+            };
+            drop(bucket);
+            match connection.send(outgoing) {
+                Ok(()) => return,
+                Err(Refusal::Failed(cargo, outcome)) => return self.finish(cargo, outcome),
+                Err(Refusal::Closed(again)) => {
+                    (outgoing, closed) = (again, Some(Member(connection)))
+                }
+            }
+        }
+    }
+
+    /// Keeps a message until there is a connection, and dials if nobody has. Hands the message
+    /// back if neither can be done.
+    fn hold(
+        self: &Loan<Self>,
+        peer: &mut Peer<H>,
+        nid: Nid,
+        outgoing: Outgoing<Cargo<H>>,
+    ) -> Option<(Outgoing<Cargo<H>>, Error)> {
+        let settings = self.host.settings();
+        let mut dials = peer.dials(outgoing.since, &settings, &config::context::<H>());
+        let result = dials.try_for_each(|dial| self.dial(peer, nid, settings, dial));
+        match result {
+            Err(error) if !peer.is_hopeful() => Some((outgoing, error)),
+            _ => peer.hold(outgoing).err().map(|outgoing| (outgoing, ENOMEM)),
+        }
+    }
+
+    fn dial(
+        self: &Loan<Self>,
+        peer: &mut Peer<H>,
+        nid: Nid,
+        settings: Settings,
+        dial: Dial,
+    ) -> Result {
+        let core = |link| Core::dial(link, self.local, nid, settings, dial);
+        self.add_connection(peer, nid, true, dial.offer.terms.depth, core)?.update(|_, _| {});
+        Ok(())
+    }
+
+    /// The peer's bucket is locked, so whoever stops the interface or takes its device away will
+    /// find the new connection.
+    fn add_connection(
+        self: &Loan<Self>,
+        peer: &mut Peer<H>,
+        nid: Nid,
+        dialled: bool,
+        depth: u8,
+        core: impl FnOnce(Link<H>) -> Core<H>,
+    ) -> Result<Arc<Connection<H>>> {
+        if self.stopping.load(Relaxed) {
+            return Err(error(Errno::ESHUTDOWN));
+        }
+        let adapter = self.port.adapter().ok_or(error(Errno::ENETDOWN))?;
+        let link = Link::new(adapter, self.host.place(nid, self.turn.fetch_add(1, Relaxed)));
+        let connection = Connection::new(self, nid, dialled, depth, core(link))?;
+        peer.add(Member(connection.clone()), dialled).map_err(|_| ENOMEM)?;
+        Ok(connection)
+    }
+
+    /// Answers a connection request for this interface.
+    pub(super) fn answer(
+        self: &Loan<Self>,
+        request: &Request,
+        call: &mut Call<'_>,
+    ) -> Result<(), Denial> {
+        if !self.host.is_ready() {
+            return Err(request.deny(Objection::NotReady));
+        }
+        let settings = self.host.settings();
+        let agreement = request.judge(self.local, &settings)?;
+        let nid = agreement.peer.nid;
+        let core = |link| Core::answer_call(link, agreement, settings, &config::context::<H>());
+
+        let mut bucket = self.peers.lock(nid);
+        let depth = agreement.terms.depth;
+        let connection = bucket
+            .get_or_add(nid)
+            .and_then(|peer| self.add_connection(peer, nid, false, depth, core));
+        bucket.tidy(nid);
+        drop(bucket);
+        connection
+            .and_then(|connection| connection.accept(call))
+            .map_err(|_| request.deny(Objection::NoResources))
+    }
+
+    pub(super) fn established(
+        self: &Loan<Self>,
+        connection: &Arc<Connection<H>>,
+        agreement: &Agreement,
+    ) {
+        let nid = connection.peer;
+        let mut bucket = self.peers.lock(nid);
+        let Some(peer) = bucket.get(nid) else { return };
+        let back = peer.established(&Member(connection.clone()), agreement, |old| {
+            old.close(Cause::Superseded)
+        });
+        let mut waiting = peer.take_waiting();
+        drop(bucket);
+
+        if back {
+            log::limited!(pr_info, "peer {nid} is back");
+        }
+        while let Some(outgoing) = waiting.pop() {
+            self.dispatch(nid, outgoing);
+        }
+    }
+
+    pub(super) fn ended(self: &Loan<Self>, connection: &Arc<Connection<H>>, cause: &Cause) {
+        let nid = connection.peer;
+        let settings = self.host.settings();
+        let mut bucket = self.peers.lock(nid);
+        let Some(peer) = bucket.get(nid) else { return };
+        let mut verdict =
+            peer.ended(&Member(connection.clone()), cause, &settings, &config::context::<H>());
+        if let Some(Err(error)) = verdict.redial.map(|dial| self.dial(peer, nid, settings, dial)) {
+            verdict.failed = peer.take_stranded();
+            verdict.outcome = Outcome::Failed(errno(error), Health::LocalDropped);
+        }
+        bucket.tidy(nid);
+        drop(bucket);
+
+        match verdict.report {
+            Report::Nothing => {}
+            Report::Failed => log::limited!(pr_warn, "a connection with {nid} failed: {cause}"),
+            Report::Lost => log::limited!(pr_err, "lost peer {nid}: {cause}"),
+        }
+        if verdict.down {
+            let last_heard = connection.state.lock().core.last_heard();
+            self.host.peer_down(nid, last_heard);
+        }
+        self.fail(verdict.failed, verdict.outcome);
+    }
+
+    fn fail(self: &Loan<Self>, mut waiting: Waiting<H>, outcome: Outcome) {
+        while let Some(outgoing) = waiting.pop() {
+            self.finish(outgoing.message, outcome);
+        }
+    }
+
+    /// Gives a message back to the host. No lock may be held.
+    pub(super) fn finish(self: &Loan<Self>, cargo: Cargo<H>, mut outcome: Outcome) {
+        let Some(pages) = cargo.into_pages() else {
+            return log::limited!(
+                pr_crit,
+                "a message was finished while mapped; its pages are lost"
+            );
+        };
+        if let Outcome::Done { received } = outcome {
+            if let Err(error) = pages.settle(received) {
+                outcome = Outcome::local(errno(error));
+            }
+        }
+        H::finish(self, pages.into_inner(), outcome);
+    }
+
+    /// Refuses new connections from now on.
+    pub(super) fn stop(&self) {
+        self.stopping.store(true, Relaxed);
+    }
+
+    /// Closes the connections of `nid`, which may be the wildcard. Returns whether there were any.
+    pub(crate) fn disconnect(&self, nid: Nid, cause: Cause) -> bool {
+        let mut found = false;
+        for bucket in self.peers.buckets() {
+            for (_, peer) in
+                bucket.lock().active().filter(|(other, _)| [Nid::ANY, *other].contains(&nid))
+            {
+                found = true;
+                peer.connections().for_each(|connection| connection.close(cause));
+            }
+        }
+        found
+    }
+
+    /// The peer at `index` in a listing, and its number of connections.
+    pub(crate) fn peer_at(&self, mut index: usize) -> Option<(Nid, usize)> {
+        self.peers.buckets().find_map(|bucket| {
+            let mut bucket = bucket.lock();
+            let (nid, peer) = bucket.active().find(|_| count_down(&mut index))?;
+            Some((nid, peer.connections().count()))
+        })
+    }
+
+    /// The peer and path MTU of the established connection at `index` in a listing.
+    pub(crate) fn connection_at(&self, mut index: usize) -> Option<(Nid, u32)> {
+        self.peers.buckets().find_map(|bucket| {
+            bucket.lock().active().find_map(|(nid, peer)| {
+                peer.connections().find_map(|connection| {
+                    let state = connection.state.lock();
+                    (state.core.is_established() && count_down(&mut index))
+                        .then_some((nid, state.mtu))
+                })
+            })
+        })
+    }
+}
+
+/// Whether `index` has reached zero; if not, steps it.
+fn count_down(index: &mut usize) -> bool {
+    index.checked_sub(1).map(|less| *index = less).is_none()
+}

@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's means: the core's [`Fabric`], on real verbs.
+
+use core::{marker::PhantomData, mem};
+
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    wire::{Fragment, Header, Window},
+    BufferId, DeviceLimits, Errno, Fabric, Key, Position, QueueSizes, Role, Shortage,
+};
+
+use super::{
+    adapter::{Adapter, IdleRegion, Pools},
+    errno,
+    heap::Heap,
+    Host, Placement,
+};
+use crate::{
+    os::{without_io, Bounce, Pages},
+    rdma::{CmId, Direction, Mapping, QueuePair, Sizes, Table},
+};
+
+/// A host's message while the driver has it.
+pub(super) type Cargo<H> = Mapping<Bounce<<H as Host>::Message>>;
+
+/// Which pools have been found empty.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Wants {
+    regions: bool,
+    tables: bool,
+}
+
+/// An order to restock pools, for a thread that may sleep.
+pub(super) struct Refill {
+    adapter: Arc<Adapter>,
+    partition: usize,
+    wants: Wants,
+}
+
+impl Refill {
+    pub(super) fn run(self) -> Result {
+        let pools = self.adapter.pools(self.partition)?;
+        if self.wants.tables {
+            pools.tables.refill(Table::new)?;
+        }
+        if self.wants.regions {
+            pools.regions.refill(|| self.adapter.new_region())?;
+        }
+        Ok(())
+    }
+}
+
+/// What lets a connection finish a transfer each way when nothing can be allocated.
+///
+/// A source gives back what it took without the peer's help, and can do without a region, so one
+/// region serves both. It needs a table of its own, because a sink keeps one until the peer acts.
+#[derive(Default)]
+struct Reserve {
+    region: Option<IdleRegion>,
+    source_table: Option<Table>,
+    sink_table: Option<Table>,
+}
+
+impl Reserve {
+    fn table(&mut self, direction: Direction) -> &mut Option<Table> {
+        match direction {
+            Direction::ToDevice => &mut self.source_table,
+            Direction::FromDevice => &mut self.sink_table,
+        }
+    }
+}
+
+pub(super) struct Link<H> {
+    pub(super) id: Option<CmId>,
+    pub(super) queue_pair: Option<QueuePair>,
+    adapter: Option<Arc<Adapter>>,
+    pub(super) placement: Placement,
+    reserve: Reserve,
+    wants: Wants,
+    _host: PhantomData<fn(H)>,
+}
+
+impl<H: Host> Link<H> {
+    pub(super) fn new(adapter: Arc<Adapter>, placement: Placement) -> Self {
+        Self {
+            id: None,
+            queue_pair: None,
+            adapter: Some(adapter),
+            placement,
+            reserve: Reserve::default(),
+            wants: Wants::default(),
+            _host: PhantomData,
+        }
+    }
+
+    pub(super) fn adapter(&self) -> Option<&Adapter> {
+        self.adapter.as_deref()
+    }
+
+    pub(super) fn wants_refill(&self) -> bool {
+        self.wants != Wants::default()
+    }
+
+    pub(super) fn take_refill(&mut self) -> Option<Refill> {
+        let wants = Some(mem::take(&mut self.wants)).filter(|wants| *wants != Wants::default())?;
+        Some(Refill { adapter: self.adapter.clone()?, partition: self.placement.partition, wants })
+    }
+
+    /// Lets go of the device. The id must be dropped with the connection unlocked.
+    pub(super) fn detach(&mut self) -> Option<CmId> {
+        self.queue_pair.as_mut().map(QueuePair::detach);
+        self.reserve = Reserve::default();
+        self.wants = Wants::default();
+        self.adapter = None;
+        self.id.take()
+    }
+
+    fn pools(&self) -> Option<&Pools> {
+        self.adapter()?.pools(self.placement.partition).ok()
+    }
+
+    fn queue_pair(&mut self) -> Result<&mut QueuePair, Errno> {
+        self.queue_pair.as_mut().ok_or(Errno::ENODEV)
+    }
+
+    fn put_table(&mut self, table: Table, direction: Direction) {
+        if let (Some(spare), Some(pools)) =
+            (self.reserve.table(direction).replace(table), self.pools())
+        {
+            pools.tables.put(spare);
+        }
+    }
+
+    fn put_region(&mut self, region: IdleRegion) {
+        if let (Some(spare), Some(pools)) = (self.reserve.region.replace(region), self.pools()) {
+            pools.regions.put(spare);
+        }
+    }
+
+    fn try_open(&mut self, sizes: &QueueSizes) -> Result {
+        let (Some(id), Some(adapter)) = (&self.id, &self.adapter) else { return Err(ENODEV) };
+        let reserve = Reserve {
+            region: Some(adapter.new_region()?),
+            source_table: Some(Table::new()?),
+            sink_table: Some(Table::new()?),
+        };
+        let sizes = Sizes {
+            receive_buffers: sizes.receives(),
+            send_buffers: sizes.sends,
+            send_queue: sizes.send_queue(),
+            receive_queue: sizes.receive_queue(),
+            completions: sizes.completions(),
+            gather: sizes.gather,
+            chain: QueueSizes::MAX_CHAIN,
+            vector: self.placement.cpu,
+        };
+        self.queue_pair = Some(QueuePair::new(id, &adapter.domain, &sizes)?);
+        self.reserve = reserve;
+        Ok(())
+    }
+
+    /// A sink has one key on the wire, so one with gaps is received elsewhere and copied.
+    fn avoid_gaps(&self, message: &mut Cargo<H>) -> Result {
+        let span = message.pages().span();
+        let covered = self.adapter().is_some_and(|adapter| adapter.covers_gaps);
+        if covered || span.device_memory().is_some() || !span.has_gaps() {
+            return Ok(());
+        }
+        without_io(|| message.pages_mut().ok_or(EBUSY)?.divert())
+    }
+}
+
+impl<H: Host> Fabric for Link<H> {
+    type Message = Cargo<H>;
+    type Storage = Heap;
+
+    fn limits(&self) -> DeviceLimits {
+        self.adapter()
+            .map_or(DeviceLimits { requests: 0, completions: 0, gather: 0 }, Adapter::limits)
+    }
+
+    fn open(&mut self, sizes: &QueueSizes) -> Result<(), Errno> {
+        self.try_open(sizes).map_err(errno)
+    }
+
+    fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno> {
+        self.queue_pair()?.post_receive(buffer.0).map_err(errno)
+    }
+
+    fn received(&self, buffer: BufferId) -> &[u8] {
+        self.queue_pair.as_ref().map_or(&[], |queue_pair| queue_pair.received(buffer.0))
+    }
+
+    fn header(message: &Cargo<H>) -> Header {
+        H::header(message.pages().inner())
+    }
+
+    fn len(message: &Cargo<H>) -> u32 {
+        message.pages().span().len()
+    }
+
+    fn copy_in(
+        &mut self,
+        message: &mut Cargo<H>,
+        buffer: BufferId,
+        offset: usize,
+    ) -> Result<(), Errno> {
+        let span = message.pages().span();
+        let payload =
+            self.received(buffer).get(offset..).and_then(|rest| rest.get(..span.len() as usize));
+        span.write(0, payload.ok_or(Errno::EMSGSIZE)?).map_err(errno)
+    }
+
+    fn copy_out(&mut self, message: &Cargo<H>, offset: usize) -> Result<(), Errno> {
+        let span = message.pages().span();
+        let payload = self
+            .send_buffer()?
+            .get_mut(offset..)
+            .and_then(|rest| rest.get_mut(..span.len() as usize));
+        span.read(0, payload.ok_or(Errno::EMSGSIZE)?).map_err(errno)
+    }
+
+    fn map(&mut self, message: &mut Cargo<H>, role: Role) -> Result<(), Shortage> {
+        if message.direction().is_some() {
+            return Ok(());
+        }
+        let direction = match role {
+            Role::Source => Direction::ToDevice,
+            Role::Sink => {
+                self.avoid_gaps(message).map_err(|error| Shortage::Never(errno(error)))?;
+                Direction::FromDevice
+            }
+        };
+        let Some(table) =
+            self.reserve.table(direction).take().or_else(|| self.pools()?.tables.take())
+        else {
+            self.wants.tables = true;
+            return Err(Shortage::Later);
+        };
+        self.queue_pair().map_err(Shortage::Never)?.map(message, table, direction).map_err(
+            |(table, error)| {
+                self.put_table(table, direction);
+                Shortage::Never(errno(error))
+            },
+        )
+    }
+
+    fn attach_region(&mut self, message: &mut Cargo<H>) -> Result<Key, Shortage> {
+        let Some((region, key)) =
+            self.reserve.region.take().or_else(|| self.pools()?.regions.take())
+        else {
+            self.wants.regions = true;
+            return Err(Shortage::Later);
+        };
+        self.queue_pair().map_err(Shortage::Never)?.attach(message, region).map_err(|region| {
+            self.put_region((region, key));
+            Shortage::Never(Errno::EMSGSIZE)
+        })?;
+        Ok(key)
+    }
+
+    fn run(message: &Cargo<H>, index: usize) -> Option<Fragment> {
+        message.run(index).map(|(address, len)| Fragment { address, len })
+    }
+
+    fn release(&mut self, message: &mut Cargo<H>, key: Option<Key>) {
+        let Some(direction) = message.direction() else { return };
+        if let Some((table, region)) =
+            self.queue_pair.as_ref().and_then(|queue_pair| queue_pair.unmap(message))
+        {
+            self.put_table(table, direction);
+            if let Some(region) = region.zip(key) {
+                self.put_region(region);
+            }
+        }
+    }
+
+    fn invalidate(&mut self, message: &mut Cargo<H>, key: u32) -> Result<(), Errno> {
+        self.queue_pair()?.invalidate(message, key).map_err(errno)
+    }
+
+    fn register(&mut self, message: &mut Cargo<H>, key: u32) -> Result<(), Errno> {
+        self.queue_pair()?.register(message, key).map_err(errno)
+    }
+
+    fn write(&mut self, message: &mut Cargo<H>, from: Position, to: Window) -> Result<(), Errno> {
+        let Window { key, fragment: Fragment { address, len } } = to;
+        self.queue_pair()?
+            .write(message, (from.index, from.offset), len, (address, key))
+            .map_err(errno)
+    }
+
+    fn send_buffer(&mut self) -> Result<&mut [u8], Errno> {
+        self.queue_pair()?.send_buffer().map_err(errno)
+    }
+
+    fn send(&mut self, len: usize) -> Result<(), Errno> {
+        self.queue_pair()?.send(len).map_err(errno)
+    }
+
+    fn post(&mut self) -> Result<(), Errno> {
+        self.queue_pair()?.post().map_err(errno)
+    }
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carries out what `proto` decides, for a [`Host`].
+//!
+//! # Lock order
+//!
+//! The list of ports; a bucket of peers; a port, or a connection; a pool. The connection manager's
+//! handler mutexes come before all but the first. The host is called with no lock held, except for
+//! the questions that [`Host`] marks as harmless.
+
+#![forbid(unsafe_code)]
+
+mod adapter;
+mod config;
+mod connection;
+mod heap;
+mod host;
+mod interface;
+mod link;
+mod peers;
+mod pool;
+mod port;
+mod report;
+mod setup;
+
+pub(crate) use config::{lnd_options, net_options, resolve_tunables, timeout};
+pub(crate) use connection::Receive;
+pub(crate) use host::{Host, Placement};
+pub(crate) use interface::Interface;
+
+use core::{net::SocketAddrV4, ops::Deref};
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use proto::{Cause, Errno, Nid};
+
+use crate::os::{debugfs::Folder, net::Namespace, Lender, Loan, Scheduler, WorkQueue};
+use port::Port;
+
+fn errno(error: Error) -> Errno {
+    Errno::new(error.to_errno())
+}
+
+/// The error for `errno`, which the `kernel` crate may have no name for.
+pub(crate) fn error(errno: Errno) -> Error {
+    Error::from_errno(errno.get())
+}
+
+/// What the driver keeps for the life of the module. The fields are dropped in this order.
+pub(crate) struct Service<H: Host> {
+    /// The module's debugfs folder, to which the host may add files.
+    #[cfg_attr(lnet, expect(dead_code, reason = "the LND adds none"))]
+    pub(crate) folder: Folder,
+    pub(crate) driver: Arc<Driver<H>>,
+    _work: WorkQueue,
+}
+
+impl<H: Host> Service<H> {
+    pub(crate) fn new(module: &core::ffi::CStr) -> Result<Self> {
+        config::report_idle_options();
+        let work = WorkQueue::new()?;
+        let scheduler = work.scheduler();
+        let driver = Arc::pin_init(
+            pin_init!(Driver { ports <- new_mutex!(KVec::new()), scheduler }),
+            GFP_KERNEL,
+        )?;
+        let mut folder = Folder::new(module);
+        report::publish(&mut folder, &driver)?;
+        Ok(Self { folder, driver, _work: work })
+    }
+}
+
+/// The addresses on which the driver is listening.
+#[pin_data]
+pub(crate) struct Driver<H: Host> {
+    #[pin]
+    ports: Mutex<KVec<Arc<Port<H>>>>,
+    scheduler: Scheduler,
+}
+
+impl<H: Host> Driver<H> {
+    /// Starts an interface. A failure is explained in the log.
+    pub(crate) fn start(
+        self: &Arc<Self>,
+        host: H,
+        namespace: Namespace,
+        nid: Nid,
+    ) -> Result<Started<H>> {
+        let address = SocketAddrV4::new(nid.address(), config::service_port()?);
+        let mut ports = self.ports.lock();
+        ports.reserve(1, GFP_KERNEL)?;
+        let port = match ports.iter().find(|port| port.is_at(&namespace, address)) {
+            Some(port) => port.clone(),
+            None => {
+                let port = Port::open(namespace, address, self.scheduler.clone())?;
+                ports.push(port.clone(), GFP_KERNEL)?;
+                port
+            }
+        };
+        let interface = Interface::new(host, nid, port.clone()).and_then(Lender::new);
+        let interface = interface.and_then(|interface| port.add(&interface).map(|()| interface));
+        if interface.is_err() {
+            Self::retire_if_unused(&mut ports, &port);
+        }
+        Ok(Started { interface: interface?, _claim: Claim { driver: self.clone(), port } })
+    }
+
+    fn retire_if_unused(ports: &mut KVec<Arc<Port<H>>>, port: &Arc<Port<H>>) {
+        if port.retire_if_unused() {
+            ports.retain(|other| !Arc::ptr_eq(other, port));
+        }
+    }
+}
+
+/// A running interface. Dropping it closes its connections, and waits until nothing uses the host.
+pub(crate) struct Started<H: Host> {
+    interface: Lender<Interface<H>>,
+    // After `interface`, so that the port's listener has no connection left to wait for.
+    _claim: Claim<H>,
+}
+
+struct Claim<H: Host> {
+    driver: Arc<Driver<H>>,
+    port: Arc<Port<H>>,
+}
+
+impl<H: Host> Deref for Started<H> {
+    type Target = Loan<Interface<H>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.interface
+    }
+}
+
+impl<H: Host> Drop for Started<H> {
+    fn drop(&mut self) {
+        self.interface.port.remove(&self.interface);
+        self.interface.stop();
+        self.interface.disconnect(Nid::ANY, Cause::Requested);
+    }
+}
+
+impl<H: Host> Drop for Claim<H> {
+    fn drop(&mut self) {
+        self.port.release();
+        Driver::retire_if_unused(&mut self.driver.ports.lock(), &self.port);
+    }
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An interface's peers, in buckets that are locked one at a time.
+
+use core::ops::Deref;
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{Arc, Mutex, MutexGuard},
+};
+use proto::Nid;
+
+use super::{connection::Connection, heap::Heap, link::Cargo, Host};
+
+const BUCKET_BITS: u32 = 8;
+/// Lost peers are remembered so that each is reported once; strangers must not fill memory so.
+const LOST_PER_BUCKET: usize = 64;
+
+/// A connection, compared by identity.
+pub(super) struct Member<H: Host>(pub(super) Arc<Connection<H>>);
+
+impl<H: Host> PartialEq for Member<H> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<H: Host> Deref for Member<H> {
+    type Target = Arc<Connection<H>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+pub(super) type Peer<H> = proto::Peer<Cargo<H>, Member<H>, Heap>;
+
+pub(super) struct Bucket<H: Host>(RBTree<Nid, Peer<H>>);
+
+impl<H: Host> Bucket<H> {
+    pub(super) fn get(&mut self, nid: Nid) -> Option<&mut Peer<H>> {
+        self.0.get_mut(&nid)
+    }
+
+    pub(super) fn get_or_add(&mut self, nid: Nid) -> Result<&mut Peer<H>> {
+        if self.0.get(&nid).is_none() {
+            self.0.try_create_and_insert(nid, Peer::default(), GFP_KERNEL)?;
+        }
+        self.get(nid).ok_or(ENOMEM)
+    }
+
+    /// Forgets the peer if there is nothing to remember.
+    pub(super) fn tidy(&mut self, nid: Nid) {
+        let Some(peer) = self.0.get(&nid).filter(|peer| peer.is_idle()) else { return };
+        if !peer.is_lost()
+            || self.0.values().filter(|peer| peer.is_idle()).count() > LOST_PER_BUCKET
+        {
+            self.0.remove(&nid);
+        }
+    }
+
+    /// The peers that have connections or messages.
+    pub(super) fn active(&mut self) -> impl Iterator<Item = (Nid, &mut Peer<H>)> {
+        self.0.iter_mut().filter(|(_, peer)| !peer.is_idle()).map(|(nid, peer)| (*nid, peer))
+    }
+}
+
+#[pin_data]
+struct Locked<H: Host> {
+    #[pin]
+    bucket: Mutex<Bucket<H>>,
+}
+
+pub(super) struct Peers<H: Host>(Pin<KBox<[Locked<H>]>>);
+
+impl<H: Host> Peers<H> {
+    pub(super) fn new() -> Result<Self> {
+        let bucket = |_| try_pin_init!(Locked { bucket <- new_mutex!(Bucket(RBTree::new())) });
+        Ok(Self(KBox::pin_slice(bucket, 1 << BUCKET_BITS, GFP_KERNEL)?))
+    }
+
+    /// Locks the bucket that `nid` belongs in.
+    pub(super) fn lock(&self, nid: Nid) -> MutexGuard<'_, Bucket<H>> {
+        // The kernel's `hash_64`.
+        let hash = nid.0.wrapping_mul(0x61c8_8646_80b5_83eb) >> (u64::BITS - BUCKET_BITS);
+        #[expect(clippy::indexing_slicing, reason = "the hash has `BUCKET_BITS` bits")]
+        self.0[hash as usize].bucket.lock()
+    }
+
+    pub(super) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<H>>> {
+        self.0.iter().map(|locked| &locked.bucket)
+    }
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A stock of things that are slow to make.
+
+use kernel::{new_mutex, prelude::*, sync::Mutex};
+
+/// How many are made when the pool is found empty.
+const GROWTH: usize = 4;
+
+struct Shelf<T> {
+    /// The most recently used is last, and is taken first.
+    items: KVec<T>,
+    /// The fewest that there have been since the last trim.
+    unused: usize,
+}
+
+/// Starts empty, grows on demand, and gives back what goes unused.
+#[pin_data]
+pub(super) struct Pool<T> {
+    #[pin]
+    shelf: Mutex<Shelf<T>>,
+    #[pin]
+    growing: Mutex<()>,
+}
+
+impl<T> Pool<T> {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            shelf <- new_mutex!(Shelf { items: KVec::new(), unused: 0 }),
+            growing <- new_mutex!(()),
+        })
+    }
+
+    pub(super) fn take(&self) -> Option<T> {
+        let mut shelf = self.shelf.lock();
+        let item = shelf.items.pop();
+        shelf.unused = shelf.unused.min(shelf.items.len());
+        item
+    }
+
+    /// If the shelf cannot be lengthened at once, the item is destroyed instead.
+    pub(super) fn put(&self, item: T) {
+        let _ = self.shelf.lock().items.push(item, GFP_NOWAIT);
+    }
+
+    /// Restocks an empty pool. One thread does so at a time, and the others sleep.
+    pub(super) fn refill(&self, make: impl Fn() -> Result<T>) -> Result {
+        let _growing = self.growing.lock();
+        if self.shelf.lock().items.is_empty() {
+            for _ in 0..GROWTH {
+                let item = make()?;
+                self.shelf.lock().items.push(item, GFP_KERNEL)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Destroys as many as nobody has needed since the last call.
+    pub(super) fn trim(&self) {
+        let unused = self.shelf.lock().unused;
+        (0..unused).for_each(|_| drop(self.take()));
+        let mut shelf = self.shelf.lock();
+        shelf.unused = shelf.items.len();
+    }
+}

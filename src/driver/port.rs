@@ -1,0 +1,295 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One local address: its listener, its RDMA device, and whether its link is up.
+//!
+//! Interfaces of different networks can share a port. Its worker follows the device as it goes and
+//! comes back.
+
+use core::net::SocketAddrV4;
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Full, Relaxed},
+        Arc, ArcBorrow, Mutex,
+    },
+};
+use proto::{
+    handshake::{Denial, Objection, Request},
+    wire::ByteOrder,
+    Cause, Errno, Instant, Nid, Seconds,
+};
+
+use super::{adapter::Adapter, config, errno, error, Host, Interface};
+use crate::{
+    os::{
+        log,
+        net::{Namespace, Observer, Watch},
+        options, with_privileged_ports, without_io, Loan, Runnable, Scheduler, Task,
+    },
+    rdma::{Call, Listener, ListenerEvent, Receptionist},
+};
+
+/// How often to look for a device while there is none.
+const REBIND_PERIOD: Seconds = Seconds(1);
+/// How long a pool's stock may go unused.
+const TRIM_PERIOD: Seconds = Seconds(300);
+
+/// Dropping this waits for every connection on the adapter, so no lock may be held.
+struct Binding {
+    // Before `listener`, which waits for it.
+    adapter: Arc<Adapter>,
+    _listener: Listener,
+}
+
+struct State<H: Host> {
+    binding: Option<Binding>,
+    interfaces: KVec<Loan<Interface<H>>>,
+    /// Interfaces that have been added and are not yet fully stopped.
+    users: usize,
+    /// None once the port is retired.
+    watch: Option<Watch>,
+    up: bool,
+    trim_at: Instant,
+}
+
+#[pin_data]
+pub(super) struct Port<H: Host> {
+    pub(super) namespace: Namespace,
+    pub(super) address: SocketAddrV4,
+    pub(super) scheduler: Scheduler,
+    #[pin]
+    state: Mutex<State<H>>,
+    /// The binding must be given up. Set by handlers that cannot wait for that.
+    unbind: AtomicFlag,
+    /// The device has reported a fatal error, and no port change since.
+    fatal: AtomicFlag,
+    #[pin]
+    task: Task<Self>,
+}
+
+impl<H: Host> Port<H> {
+    /// Listens on `address`. A failure is explained in the log.
+    pub(super) fn open(
+        namespace: Namespace,
+        address: SocketAddrV4,
+        scheduler: Scheduler,
+    ) -> Result<Arc<Self>> {
+        let state = State {
+            binding: None,
+            interfaces: KVec::new(),
+            users: 0,
+            watch: None,
+            up: true,
+            trim_at: config::now().after(TRIM_PERIOD),
+        };
+        let port = pin_init!(Self {
+            namespace,
+            address,
+            task <- Task::new(scheduler.clone()),
+            scheduler,
+            state <- new_mutex!(state),
+            unbind: AtomicFlag::new(false),
+            fatal: AtomicFlag::new(false),
+        });
+        let port = Arc::pin_init(port, GFP_KERNEL)?;
+        let binding = port.bind().inspect_err(|error| {
+            let why = match errno(*error) {
+                Errno::ENODEV | Errno::EADDRNOTAVAIL => "its interface has no RDMA device",
+                Errno::EADDRINUSE => "the port is in use; the service option chooses another",
+                Errno::EOPNOTSUPP => "its RDMA device cannot fast-register 1 MiB",
+                _ => "the RDMA core refused",
+            };
+            log::always!(pr_err, "cannot listen on {address}: {why} ({})", errno(*error));
+        })?;
+        let watch = Watch::new(port.clone())?;
+        let mut state = port.state.lock();
+        (state.binding, state.watch) = (Some(binding), Some(watch));
+        drop(state);
+        Ok(port)
+    }
+
+    fn bind(self: &Arc<Self>) -> Result<Binding> {
+        let mut listener =
+            with_privileged_ports(|| Listener::bind(&self.namespace, self.address, self.clone()))?;
+        if !listener.device().can_register() {
+            return Err(error(Errno::EOPNOTSUPP));
+        }
+        let adapter = Adapter::new(listener.device(), H::partitions())?;
+        listener.listen()?;
+        Ok(Binding { adapter, _listener: listener })
+    }
+
+    pub(super) fn is_at(&self, namespace: &Namespace, address: SocketAddrV4) -> bool {
+        self.namespace == *namespace && self.address == address
+    }
+
+    pub(super) fn adapter(&self) -> Option<Arc<Adapter>> {
+        self.state.lock().binding.as_ref().map(|binding| binding.adapter.clone())
+    }
+
+    pub(super) fn add(self: &Arc<Self>, interface: &Loan<Interface<H>>) -> Result {
+        let mut state = self.state.lock();
+        without_io(|| state.interfaces.push(interface.clone(), GFP_KERNEL))?;
+        state.users = state.users.saturating_add(1);
+        drop(state);
+        interface.host.link_changed(self.is_up());
+        Task::schedule(self, 0);
+        Ok(())
+    }
+
+    /// Sends no more calls or notices to `interface`.
+    pub(super) fn remove(&self, interface: &Interface<H>) {
+        self.state.lock().interfaces.retain(|other| !core::ptr::eq(&**other, interface));
+    }
+
+    /// Notes that a removed interface has fully stopped.
+    pub(super) fn release(&self) {
+        let mut state = self.state.lock();
+        state.users = state.users.saturating_sub(1);
+    }
+
+    /// Stops listening if no interface is left, and says whether it has.
+    pub(super) fn retire_if_unused(self: &Arc<Self>) -> bool {
+        let mut state = self.state.lock();
+        if state.users > 0 {
+            return false;
+        }
+        let leftovers = (state.watch.take(), state.binding.take());
+        // A timer set for later would keep the module until then.
+        Task::schedule(self, 0);
+        drop(state);
+        drop(leftovers);
+        true
+    }
+
+    /// Its interfaces in order of NID. The port is not locked between them.
+    pub(super) fn interfaces(&self) -> impl Iterator<Item = Loan<Interface<H>>> + '_ {
+        let after = |last: Option<Nid>| {
+            let state = self.state.lock();
+            let later = state.interfaces.iter().filter(|interface| Some(interface.nid()) > last);
+            later.min_by_key(|interface| interface.nid()).cloned()
+        };
+        core::iter::successors(after(None), move |last| after(Some(last.nid())))
+    }
+
+    fn is_up(&self) -> bool {
+        self.adapter().is_some_and(|adapter| adapter.domain.device().is_port_active())
+            && !self.fatal.load(Relaxed)
+            && self.namespace.is_live(*self.address.ip())
+    }
+
+    fn report_link(&self) {
+        let up = self.is_up();
+        if core::mem::replace(&mut self.state.lock().up, up) != up {
+            let (address, state) = (self.address.ip(), if up { "up" } else { "down" });
+            log::limited!(pr_warn, "the link of {address} is {state}");
+        }
+        self.interfaces().for_each(|interface| interface.host.link_changed(up));
+    }
+
+    fn give_up_device(&self) {
+        let Some(binding) = self.state.lock().binding.take() else { return };
+        let device = binding.adapter.domain.device().name();
+        log::limited!(pr_warn, "{} is leaving RDMA device {device}", self.address.ip());
+        self.report_link();
+        self.interfaces()
+            .for_each(|interface| _ = interface.disconnect(Nid::ANY, Cause::DeviceGone));
+        drop(binding);
+    }
+
+    fn rebind(self: &Arc<Self>) {
+        let Ok(binding) = self.bind() else { return };
+        self.fatal.xchg(false, Full);
+        let mut state = self.state.lock();
+        let unwanted = match state.watch {
+            Some(_) => state.binding.replace(binding),
+            None => Some(binding),
+        };
+        drop(state);
+        drop(unwanted);
+    }
+
+    fn answer(&self, call: &mut Call<'_>) -> Result<(), Denial> {
+        let require_privileged = options::require_privileged_port() != 0;
+        let request =
+            Request::parse(call.private_data(), call.caller().port(), require_privileged)?;
+        let state = self.state.lock();
+        let interface =
+            state.interfaces.iter().find(|interface| interface.nid() == request.target()).cloned();
+        let objection = if state.interfaces.is_empty() {
+            Objection::NotReady
+        } else {
+            Objection::UnknownNid(request.target())
+        };
+        drop(state);
+        interface.ok_or(request.deny(objection))?.answer(&request, call)
+    }
+}
+
+impl<H: Host> Runnable for Port<H> {
+    fn task(&self) -> &Task<Self> {
+        &self.task
+    }
+
+    fn run(this: &Arc<Self>) {
+        if this.state.lock().watch.is_none() {
+            return;
+        }
+        if this.unbind.xchg(false, Full) {
+            this.give_up_device();
+        }
+        if this.adapter().is_none() {
+            this.rebind();
+        }
+        this.report_link();
+
+        let now = config::now();
+        let mut state = this.state.lock();
+        let due = now >= state.trim_at;
+        if due {
+            state.trim_at = now.after(TRIM_PERIOD);
+        }
+        if state.watch.is_some() {
+            let next =
+                if state.binding.is_some() { state.trim_at } else { now.after(REBIND_PERIOD) };
+            Task::schedule_if_idle(this, next.millis_since(now));
+        }
+        drop(state);
+        this.adapter().filter(|_| due).inspect(|adapter| adapter.trim());
+    }
+}
+
+impl<H: Host> Receptionist for Port<H> {
+    fn call(self: ArcBorrow<'_, Self>, call: &mut Call<'_>) {
+        if let Err(Denial { objection, reject }) = self.answer(call) {
+            call.reject(&reject.emit(ByteOrder::NATIVE));
+            if !objection.is_routine() {
+                log::limited!(
+                    pr_warn,
+                    "refused a connection from {}: {objection}",
+                    call.caller().ip()
+                );
+            }
+        }
+    }
+
+    fn event(self: ArcBorrow<'_, Self>, event: ListenerEvent) {
+        match event {
+            ListenerEvent::AddressMoved if options::dev_failover() == 0 => return,
+            ListenerEvent::DeviceRemoval | ListenerEvent::AddressMoved => {
+                self.unbind.xchg(true, Full)
+            }
+            ListenerEvent::DeviceFatal => self.fatal.xchg(true, Full),
+            ListenerEvent::PortChanged => self.fatal.xchg(false, Full),
+        };
+        Task::schedule(&Arc::from(self), 0);
+    }
+}
+
+impl<H: Host> Observer for Port<H> {
+    fn network_changed(self: Arc<Self>) {
+        Task::schedule(&self, 0);
+    }
+}

@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver as an LND.
+
+mod tunables;
+
+use kernel::prelude::*;
+use proto::{
+    options::Settings,
+    wire::{Header, Operation},
+    Carrier, Cause, Errno, Health, Instant, Nid, Outcome, Seconds,
+};
+
+use crate::{
+    driver::{self, Driver, Host, Interface, Placement, Receive, Service, Started},
+    lnet::{self, Answer, HealthStatus, Message, Ni, Registration, Request, Starting},
+    os::{log, options, without_io, Loan, Pages},
+};
+
+/// The fields are dropped in this order.
+pub(crate) struct Module {
+    _registration: Registration<O2ib>,
+    _service: Service<Network>,
+}
+
+impl kernel::Module for Module {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let service = Service::new(c"ko2iblnd")?;
+        let registration = Registration::new(module, O2ib(service.driver.clone()))?;
+        Ok(Self { _registration: registration, _service: service })
+    }
+}
+
+type Arrival = KBox<Receive<Network>>;
+
+/// What LNet calls.
+struct O2ib(kernel::sync::Arc<Driver<Network>>);
+
+/// What the driver calls.
+struct Network(Loan<Ni<Arrival>>);
+
+impl lnet::Lnd for O2ib {
+    type Interface = Started<Network>;
+    type Sender = Loan<Interface<Network>>;
+    type Receive = Arrival;
+
+    fn startup(&self, mut ni: Starting<'_, Arrival>) -> Result<Self::Interface> {
+        tunables::settle(&mut ni)?;
+        let nid = choose_address(&mut ni)?;
+        let namespace = ni.namespace()?;
+        let network = Network(ni.finish());
+        self.0.start(network, namespace, nid)
+    }
+
+    fn sender(interface: &Self::Interface) -> Self::Sender {
+        Loan::clone(interface)
+    }
+
+    fn send(interface: &Self::Sender, mut message: Message) {
+        if let Some(health) = message.simulated_failure() {
+            return message.finalize(Err(Errno::EINVAL.get()), health);
+        }
+        match route(&mut message) {
+            Ok((to, carrier)) => interface.send(to, message, carrier),
+            Err(errno) => Network::finish(interface, message, Outcome::local(errno)),
+        }
+    }
+
+    fn receive(receive: Arrival, message: Option<Message>) {
+        receive.answer(message);
+    }
+
+    fn control(interface: &Self::Interface, request: Request) -> Result<Answer> {
+        let answer = match request {
+            Request::Peer(index) => interface
+                .peer_at(index)
+                // C counts one reference for the table, and one for each connection.
+                .map(|(nid, count)| Answer::Peer {
+                    nid: nid.0,
+                    references: (count as u32).saturating_add(1),
+                }),
+            Request::Connection(index) => interface
+                .connection_at(index)
+                .map(|(nid, mtu)| Answer::Connection { nid: nid.0, mtu }),
+            // A peer's waiting messages fail, and the peer goes, with its last connection.
+            Request::DeletePeer(nid) => {
+                interface.disconnect(Nid(nid), Cause::Requested).then_some(Answer::Done)
+            }
+            Request::Disconnect(nid) => (interface.disconnect(Nid(nid), Cause::Requested)
+                || Nid(nid) == Nid::ANY)
+                .then_some(Answer::Done),
+        };
+        answer.ok_or(ENOENT)
+    }
+
+    fn default_tunables(net: &mut lnet::NetTunables) -> lnet::LndTunables {
+        tunables::defaults(net)
+    }
+
+    fn timeout() -> u32 {
+        driver::timeout::<Network>().0
+    }
+
+    fn device_priority(interface: &Self::Interface, gpu: u32) -> u32 {
+        interface.dma_device.as_ref().map_or(u32::MAX, |device| lnet::device_priority(device, gpu))
+    }
+}
+
+/// Binds `ni` to the interface and address that it was given, or else to `ipif_name`.
+fn choose_address(ni: &mut Starting<'_, Arrival>) -> Result<Nid> {
+    let address = ni.preset_address().inspect_err(|_| {
+        log::always!(pr_err, "an o2ib NID needs an IPv4 address: the wire format carries no other");
+    })?;
+    let name = ni.interface_name().or(address.is_none().then(options::ipif_name));
+    let name = name.map(kernel::str::CString::try_from).transpose()?;
+    let nid = ni.bind(|other_name, other_address| {
+        name.as_deref().is_none_or(|name| name == other_name)
+            && address.is_none_or(|address| address == other_address)
+    });
+    if nid == Err(ENOENT) {
+        let name = name.as_deref().map(|name| name.to_bytes().escape_ascii());
+        match (name, address) {
+            (Some(name), Some(address)) => {
+                log::always!(pr_err, "interface '{name}' is not up with address {address}")
+            }
+            (Some(name), None) => {
+                log::always!(
+                    pr_err,
+                    "interface '{name}' does not exist, is down, or has no IPv4 address"
+                );
+            }
+            (None, Some(address)) => {
+                log::always!(pr_err, "no interface is up with address {address}")
+            }
+            (None, None) => {}
+        }
+        return Err(driver::error(Errno::ENETDOWN));
+    }
+    nid.map(Nid)
+}
+
+/// Decides where and how a message goes, and readies it for that.
+fn route(message: &mut Message) -> Result<(Nid, Carrier), Errno> {
+    let Some(to) = message.next_hop() else {
+        log::limited!(
+            pr_err,
+            "cannot send to or for an IPv6 NID: the o2ib wire format carries only IPv4"
+        );
+        return Err(Errno::EHOSTUNREACH);
+    };
+    let operation = Header(message.header()).operation().ok_or(Errno::EINVAL)?;
+    let buffer = match operation {
+        Operation::Get => message.get_sink().unwrap_or(message.span()),
+        _ => message.span(),
+    };
+    let carrier = Carrier::choose(
+        operation,
+        buffer.len(),
+        buffer.device_memory().is_some(),
+        message.is_routed(),
+    );
+    if carrier == Carrier::Get {
+        without_io(|| message.expect_direct_reply()).map_err(|_| Errno::EIO)?;
+    }
+    Ok((Nid(to), carrier))
+}
+
+impl Host for Network {
+    type Message = Message;
+
+    fn header(message: &Message) -> Header {
+        Header(message.header())
+    }
+
+    fn default_timeout() -> Seconds {
+        Seconds(lnet::default_timeout().max(1))
+    }
+
+    fn partitions() -> usize {
+        lnet::partitions()
+    }
+
+    fn place(&self, peer: Nid, turn: u32) -> Placement {
+        let (partition, cpu) = self.0.place(peer.0, turn);
+        Placement { partition, cpu }
+    }
+
+    fn settings(&self) -> Settings {
+        tunables::settings(self.0.tunables())
+    }
+
+    fn is_ready(&self) -> bool {
+        self.0.is_published()
+    }
+
+    fn deliver(
+        interface: &Loan<Interface<Self>>,
+        from: Nid,
+        header: &Header,
+        carrier: Carrier,
+        receive: Arrival,
+    ) -> Result<(), Errno> {
+        let by_rdma = carrier != Carrier::Immediate;
+        interface.host.0.parse(&header.0, from.0, by_rdma, receive).map_err(Errno::new)
+    }
+
+    fn finish(_: &Loan<Interface<Self>>, message: Message, outcome: Outcome) {
+        match outcome {
+            Outcome::Done { received } => message.finalize(Ok(received), HealthStatus::OK),
+            Outcome::Failed(errno, health) => {
+                message.finalize(Err(errno.get()), health_status(health))
+            }
+        }
+    }
+
+    fn peer_down(&self, peer: Nid, last_heard: Option<Instant>) {
+        self.0.notify_down(peer.0, last_heard.map_or(0, |heard| heard.since(Instant(0)).0.into()));
+    }
+
+    fn link_changed(&self, up: bool) {
+        self.0.set_link_down(!up);
+    }
+}
+
+fn health_status(health: Health) -> HealthStatus {
+    match health {
+        Health::Blameless => HealthStatus::OK,
+        Health::LocalDropped => HealthStatus::LOCAL_DROPPED,
+        Health::LocalError => HealthStatus::LOCAL_ERROR,
+        Health::LocalTimeout => HealthStatus::LOCAL_TIMEOUT,
+        Health::RemoteError => HealthStatus::REMOTE_ERROR,
+        Health::RemoteDropped => HealthStatus::REMOTE_DROPPED,
+        Health::RemoteTimeout => HealthStatus::REMOTE_TIMEOUT,
+        Health::NetworkTimeout => HealthStatus::NETWORK_TIMEOUT,
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tunables, between LNet's structures and the core's.
+
+use kernel::prelude::*;
+use proto::options::{LndTunables, NetTunables, Settings};
+
+use super::{Arrival, Network};
+use crate::{
+    driver,
+    lnet::{self, Starting},
+};
+
+/// The version of LNet's structure that these conversions know.
+const VERSION: u32 = 1;
+
+fn read_net(net: &lnet::NetTunables) -> NetTunables {
+    NetTunables {
+        credits: net.lct_max_tx_credits,
+        peer_credits: net.lct_peer_tx_credits,
+        peer_buffer_credits: net.lct_peer_rtr_credits,
+        peer_timeout: net.lct_peer_timeout,
+    }
+}
+
+fn write_net(net: &mut lnet::NetTunables, values: &NetTunables) {
+    net.lct_max_tx_credits = values.credits;
+    net.lct_peer_tx_credits = values.peer_credits;
+    net.lct_peer_rtr_credits = values.peer_buffer_credits;
+    net.lct_peer_timeout = values.peer_timeout;
+}
+
+fn read_lnd(lnd: &lnet::LndTunables) -> LndTunables {
+    LndTunables {
+        peer_credits_hiw: lnd.lnd_peercredits_hiw,
+        // The older ioctl interface marks "unset" so.
+        map_on_demand: match lnd.lnd_map_on_demand {
+            u32::MAX => driver::lnd_options().map_on_demand,
+            value => value,
+        },
+        concurrent_sends: lnd.lnd_concurrent_sends,
+        fmr_pool_size: lnd.lnd_fmr_pool_size,
+        fmr_flush_trigger: lnd.lnd_fmr_flush_trigger,
+        fmr_cache: lnd.lnd_fmr_cache,
+        conns_per_peer: lnd.lnd_conns_per_peer,
+        ntx: lnd.lnd_ntx,
+        tos: lnd.lnd_tos,
+    }
+}
+
+fn write_lnd(values: &LndTunables) -> lnet::LndTunables {
+    lnet::LndTunables {
+        lnd_version: VERSION,
+        lnd_peercredits_hiw: values.peer_credits_hiw,
+        lnd_map_on_demand: values.map_on_demand,
+        lnd_concurrent_sends: values.concurrent_sends,
+        lnd_fmr_pool_size: values.fmr_pool_size,
+        lnd_fmr_flush_trigger: values.fmr_flush_trigger,
+        lnd_fmr_cache: values.fmr_cache,
+        lnd_conns_per_peer: values.conns_per_peer,
+        lnd_ntx: values.ntx,
+        lnd_timeout: driver::timeout::<Network>().0,
+        lnd_tos: values.tos,
+    }
+}
+
+/// The LND's own stay unclamped, because they depend on the `peer_credits` that is still to come.
+pub(super) fn defaults(net: &mut lnet::NetTunables) -> lnet::LndTunables {
+    write_net(net, &read_net(net).resolve(&driver::net_options()));
+    write_lnd(&driver::lnd_options())
+}
+
+/// Replaces a starting interface's tunables with those in effect.
+pub(super) fn settle(ni: &mut Starting<'_, Arrival>) -> Result {
+    let (mut stored, lnd) = ni.tunables();
+    let (net, lnd) = driver::resolve_tunables(read_net(&stored), lnd.as_ref().map(read_lnd))?;
+    write_net(&mut stored, &net);
+    ni.set_tunables(stored, write_lnd(&lnd));
+    Ok(())
+}
+
+pub(super) fn settings((net, lnd): (lnet::NetTunables, lnet::LndTunables)) -> Settings {
+    Settings::new(&read_net(&net), &read_lnd(&lnd))
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A traffic generator in place of LNet, so that the driver can run where there is no Lustre.
+//!
+//! `Documentation/generator.md` describes its debugfs files.
+
+mod command;
+mod job;
+mod run;
+mod traffic;
+
+use core::{fmt, net::Ipv4Addr};
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use proto::{
+    options::{NetTunables, Settings},
+    Cause, Nid,
+};
+
+use crate::{
+    driver::{self, Driver, Interface, Service, Started},
+    os::{debugfs::File, log, net::Namespace, Loan},
+};
+use command::Command;
+use run::Ledger;
+use traffic::Generator;
+
+pub(crate) struct Module {
+    _service: Service<Generator>,
+}
+
+impl kernel::Module for Module {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        let mut service = Service::new(c"o2ib_loadgen")?;
+        let ledger = Arc::pin_init(Ledger::new(), GFP_KERNEL)?;
+        let driver = service.driver.clone();
+        service.folder.add(c"result", 0o400, ledger.clone())?;
+        let control = pin_init!(Control { started <- new_mutex!(None), driver, ledger });
+        let control = Arc::pin_init(control, GFP_KERNEL)?;
+        service.folder.add(c"control", 0o200, control)?;
+        Ok(Self { _service: service })
+    }
+}
+
+#[pin_data]
+struct Control {
+    #[pin]
+    started: Mutex<Option<Started<Generator>>>,
+    driver: Arc<Driver<Generator>>,
+    ledger: Arc<Ledger>,
+}
+
+impl Control {
+    fn up(&self, address: Ipv4Addr) -> Result {
+        let mut started = self.started.lock();
+        if started.is_some() {
+            log::always!(pr_err, "already up; write 'down' first");
+            return Err(EEXIST);
+        }
+        let (net, lnd) = driver::resolve_tunables(NetTunables::UNSET, None)?;
+        let generator =
+            Generator { settings: Settings::new(&net, &lnd), ledger: self.ledger.clone() };
+        *started =
+            Some(self.driver.start(generator, Namespace::current()?, Nid::o2ib(0, address))?);
+        Ok(())
+    }
+
+    fn interface(&self) -> Result<Loan<Interface<Generator>>> {
+        self.started.lock().as_deref().cloned().ok_or_else(|| {
+            log::always!(pr_err, "not up; write 'up ADDRESS' first");
+            ENODEV
+        })
+    }
+}
+
+impl File for Control {
+    fn show(&self, _out: &mut dyn fmt::Write) -> fmt::Result {
+        Ok(())
+    }
+
+    fn store(&self, text: &str) -> Result {
+        let command = Command::parse(text).map_err(|mistake| {
+            log::always!(pr_err, "{mistake}");
+            EINVAL
+        })?;
+        match command {
+            Command::Up(address) => self.up(address)?,
+            Command::Down => *self.started.lock() = None,
+            Command::Disconnect => _ = self.interface()?.disconnect(Nid::ANY, Cause::Requested),
+            Command::Run(orders) => self.ledger.run(&self.interface()?, &orders)?,
+        }
+        Ok(())
+    }
+}

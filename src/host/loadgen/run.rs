@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A run: many jobs, a few at a time, and their tally.
+
+use core::fmt;
+
+use kernel::{
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{CondVar, CondVarTimeoutResult, Mutex},
+    time::{msecs_to_jiffies, Instant, Monotonic},
+};
+use proto::{Errno, Nid};
+
+use super::{
+    command::Orders,
+    job::{Job, Task},
+    traffic::{self, Generator},
+};
+use crate::{
+    driver::{self, Interface},
+    os::{debugfs::File, Loan},
+};
+
+/// After one job has failed, how long to wait for answers to the others, which may be lost too.
+const GRACE_MILLIS: u32 = 2000;
+
+#[derive(Default)]
+struct Tally {
+    running: bool,
+    /// The jobs in flight.
+    pending: KVec<u64>,
+    next_id: u64,
+    done: u64,
+    errors: u64,
+    corrupt: u64,
+    job_len: u32,
+    micros: i64,
+    first_error: Option<Errno>,
+}
+
+impl Tally {
+    fn fail(&mut self, jobs: usize, errno: Errno) {
+        self.errors = self.errors.saturating_add(jobs as u64);
+        self.first_error.get_or_insert(errno);
+    }
+}
+
+/// The current run, or else the last.
+#[pin_data]
+pub(super) struct Ledger {
+    #[pin]
+    tally: Mutex<Tally>,
+    #[pin]
+    progress: CondVar,
+}
+
+impl Ledger {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { tally <- new_mutex!(Tally::default()), progress <- new_condvar!() })
+    }
+
+    /// Ends a job, with whether its bytes were right. Only its first end counts.
+    pub(super) fn record(&self, id: u64, intact: Result<bool, Errno>) {
+        let mut tally = self.tally.lock();
+        let Some(index) = tally.pending.iter().position(|pending| *pending == id) else { return };
+        let _ = tally.pending.remove(index);
+        match intact {
+            Ok(true) => tally.done = tally.done.saturating_add(1),
+            Ok(false) => {
+                tally.corrupt = tally.corrupt.saturating_add(1);
+                tally.first_error.get_or_insert(Errno::EIO);
+            }
+            Err(errno) => tally.fail(1, errno),
+        }
+        self.progress.notify_all();
+    }
+
+    /// Carries out `orders`. Fails with the first job that does.
+    pub(super) fn run(&self, node: &Loan<Interface<Generator>>, orders: &Orders) -> Result {
+        let mut shape = orders.shape;
+        if orders.task == Task::Ping {
+            shape.len = 0;
+        }
+        let pending = KVec::with_capacity(orders.concurrency as usize, GFP_KERNEL)?;
+        let mut tally = self.tally.lock();
+        if tally.running {
+            return Err(EBUSY);
+        }
+        *tally = Tally {
+            running: true,
+            pending,
+            next_id: tally.next_id,
+            job_len: shape.len,
+            ..Tally::default()
+        };
+        let started = Instant::<Monotonic>::now();
+
+        let mut left = orders.count;
+        loop {
+            let may_start = left > 0 && tally.first_error.is_none();
+            if may_start && tally.pending.len() < orders.concurrency as usize {
+                let job = Job { id: tally.next_id, shape, corrupt: false };
+                tally.next_id = job.id.wrapping_add(1);
+                let _ = tally.pending.push_within_capacity(job.id);
+                left = left.saturating_sub(1);
+                drop(tally);
+                if traffic::start(node, Nid::o2ib(0, orders.peer), orders.task, job).is_err() {
+                    self.record(job.id, Err(Errno::ENOMEM));
+                }
+                tally = self.tally.lock();
+                continue;
+            }
+            if tally.pending.is_empty() {
+                break;
+            }
+            // The driver times out what it holds, but not an answer that the peer never sends.
+            let limit = match tally.first_error {
+                None => driver::timeout::<Generator>()
+                    .0
+                    .saturating_mul(1000)
+                    .saturating_add(GRACE_MILLIS),
+                Some(_) => GRACE_MILLIS,
+            };
+            let errno =
+                match self.progress.wait_interruptible_timeout(&mut tally, msecs_to_jiffies(limit))
+                {
+                    CondVarTimeoutResult::Woken { .. } => continue,
+                    CondVarTimeoutResult::Timeout => Errno::ETIMEDOUT,
+                    CondVarTimeoutResult::Signal { .. } => Errno::new(EINTR.to_errno()),
+                };
+            let abandoned = tally.pending.len();
+            tally.fail(abandoned, errno);
+            tally.pending.clear();
+        }
+        tally.micros = started.elapsed().as_micros_ceil();
+        tally.running = false;
+        tally.first_error.map_or(Ok(()), |errno| Err(driver::error(errno)))
+    }
+}
+
+impl File for Ledger {
+    fn show(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        let Tally { done, errors, corrupt, job_len, micros, .. } = *self.tally.lock();
+        let bytes = done.saturating_mul(job_len.into());
+        writeln!(out, "ops={done} errors={errors} corrupt={corrupt} bytes={bytes} usec={micros}")
+    }
+}

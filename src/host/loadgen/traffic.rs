@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The generator's messages. They follow LNet's patterns: a PUT is acknowledged, and a GET is
+//! answered in place or by a REPLY.
+
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    options::Settings,
+    wire::{Header, Operation},
+    Carrier, Errno, Instant, Nid, Outcome, Seconds,
+};
+
+use super::{
+    job::{Job, Task},
+    run::Ledger,
+};
+use crate::{
+    driver::{Host, Interface, Placement, Receive},
+    os::{Labelled, Loan, PageBuffer, Pages},
+};
+
+pub(super) struct Generator {
+    pub(super) settings: Settings,
+    pub(super) ledger: Arc<Ledger>,
+}
+
+/// What is left to do when a message has been sent or received.
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// Nothing, unless it fails: the peer's answer ends the job.
+    Request,
+    /// Check the bytes; that ends our GET.
+    Fetch,
+    /// Check the bytes, and acknowledge them.
+    Receipt,
+    /// Nothing: the job is the peer's.
+    Response,
+}
+
+pub(super) struct Label {
+    header: Header,
+    peer: Nid,
+    job: Job,
+    purpose: Purpose,
+}
+
+type Message = Labelled<Label>;
+type Node = Loan<Interface<Generator>>;
+
+fn message(
+    node: &Node,
+    peer: Nid,
+    operation: Operation,
+    job: Job,
+    purpose: Purpose,
+    buffer: PageBuffer,
+) -> Message {
+    let payload = if operation == Operation::Get { 0 } else { buffer.span().len() };
+    let header = Header::new(node.nid(), peer, operation, payload, &job.encode());
+    Labelled { label: Label { header, peer, job, purpose }, buffer }
+}
+
+/// Starts one of our jobs.
+pub(super) fn start(node: &Node, peer: Nid, task: Task, job: Job) -> Result {
+    let operation = if task == Task::Get { Operation::Get } else { Operation::Put };
+    let carrier = Carrier::choose(operation, job.shape.len, false, false);
+    let (purpose, buffer) = match (task, carrier) {
+        (Task::Get, Carrier::Get) => (Purpose::Fetch, job.sink()?),
+        (Task::Get, _) => (Purpose::Request, PageBuffer::default()),
+        _ => (Purpose::Request, job.source()?),
+    };
+    node.send(peer, message(node, peer, operation, job, purpose, buffer), carrier);
+    Ok(())
+}
+
+fn respond(node: &Node, peer: Nid, operation: Operation, job: Job, buffer: PageBuffer) {
+    let carrier = Carrier::choose(operation, buffer.span().len(), false, false);
+    node.send(peer, message(node, peer, operation, job, Purpose::Response, buffer), carrier);
+}
+
+impl Host for Generator {
+    type Message = Message;
+
+    fn header(message: &Message) -> Header {
+        message.label.header
+    }
+
+    fn default_timeout() -> Seconds {
+        Seconds(50)
+    }
+
+    fn partitions() -> usize {
+        1
+    }
+
+    fn place(&self, _peer: Nid, turn: u32) -> Placement {
+        Placement { partition: 0, cpu: turn.checked_rem(kernel::cpu::nr_cpu_ids()).unwrap_or(0) }
+    }
+
+    fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    fn deliver(
+        node: &Node,
+        from: Nid,
+        header: &Header,
+        carrier: Carrier,
+        receive: KBox<Receive<Self>>,
+    ) -> Result<(), Errno> {
+        let (operation, job) =
+            header.operation().zip(Job::decode(&header.detail())).ok_or(Errno::EPROTO)?;
+        let (purpose, buffer) = match (operation, carrier) {
+            (Operation::Put, _) => (Purpose::Receipt, job.sink()),
+            (Operation::Reply, _) => (Purpose::Fetch, job.sink()),
+            (Operation::Get, Carrier::Get) => (Purpose::Response, job.source()),
+            (Operation::Get, _) => {
+                let source = job.source().map_err(|_| Errno::ENOMEM)?;
+                receive.answer(None);
+                respond(node, from, Operation::Reply, job, source);
+                return Ok(());
+            }
+            (Operation::Ack, _) => {
+                receive.answer(None);
+                node.host.ledger.record(job.id, Ok(!job.corrupt));
+                return Ok(());
+            }
+        };
+        let buffer = buffer.map_err(|_| Errno::ENOMEM)?;
+        receive.answer(Some(message(node, from, operation, job, purpose, buffer)));
+        Ok(())
+    }
+
+    fn finish(node: &Node, message: Message, outcome: Outcome) {
+        let Label { peer, job, purpose, .. } = message.label;
+        let intact = |received| received == job.shape.len && job.verify(&message.buffer);
+        match (purpose, outcome) {
+            (Purpose::Request | Purpose::Fetch, Outcome::Failed(errno, _)) => {
+                node.host.ledger.record(job.id, Err(errno))
+            }
+            (Purpose::Fetch, Outcome::Done { received }) => {
+                node.host.ledger.record(job.id, Ok(intact(received)))
+            }
+            (Purpose::Receipt, Outcome::Done { received }) => {
+                let job = Job { corrupt: !intact(received), ..job };
+                respond(node, peer, Operation::Ack, job, PageBuffer::default());
+            }
+            _ => {}
+        }
+    }
+
+    fn peer_down(&self, _peer: Nid, _last_heard: Option<Instant>) {}
+
+    fn link_changed(&self, _up: bool) {}
+}

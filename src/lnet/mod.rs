@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers over LNet's structures and calls. NIDs are in their 64-bit form.
+
+mod control;
+mod interface;
+mod message;
+mod orphans;
+mod registration;
+mod tunables;
+
+pub(crate) use control::{Answer, Request};
+pub(crate) use interface::{default_timeout, device_priority, partitions, Ni, Starting};
+pub(crate) use message::{HealthStatus, Message};
+pub(crate) use registration::{Lnd, Registration};
+pub(crate) use tunables::{LndTunables, NetTunables};
+
+/// An LNet header in wire form.
+pub(crate) type WireHeader = [u8; size_of::<bindings::lnet_hdr_nid4>()];
+
+/// The size field of a NID with an IPv4 address.
+const IPV4_NID_SIZE: u8 = 0;
+
+fn widen(nid: u64) -> bindings::lnet_nid {
+    let mut wide = bindings::lnet_nid::default();
+    // SAFETY: `wide` is valid for writes.
+    unsafe { bindings::c_lnet_nid4_to_nid(nid, &mut wide) };
+    wide
+}
+
+/// The 64-bit form, unless the address is too long for one.
+fn narrow(nid: bindings::lnet_nid) -> Option<u64> {
+    // SAFETY: `nid` is valid for reads.
+    (nid.nid_size == IPV4_NID_SIZE).then(|| unsafe { bindings::c_lnet_nid_to_nid4(&nid) })
+}

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the `kernel` crate lacks. Nothing here knows about RDMA or LNet.
+
+pub(crate) mod clock;
+pub(crate) mod counters;
+pub(crate) mod debugfs;
+mod loan;
+pub(crate) mod log;
+pub(crate) mod net;
+pub(crate) mod options;
+mod page_buffer;
+mod pages;
+mod scope;
+mod workqueue;
+
+pub(crate) use loan::{Lender, Loan};
+pub(crate) use page_buffer::Bounce;
+#[cfg(not(lnet))]
+pub(crate) use page_buffer::{Labelled, PageBuffer};
+pub(crate) use pages::{DeviceMemory, DmaDevice, Pages, Span};
+pub(crate) use scope::{with_privileged_ports, without_io};
+pub(crate) use workqueue::{Runnable, Scheduler, Task, WorkQueue};

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pages of our own.
+
+use kernel::{
+    page::{Page, PAGE_SIZE},
+    prelude::*,
+};
+
+use super::{counters::Counter, Pages, Span};
+
+/// A buffer in pages that were allocated one by one.
+///
+/// # Invariants
+///
+/// Each of `vectors` lies within one of `pages`, and their lengths add up to `len`.
+#[derive(Default)]
+pub(crate) struct PageBuffer {
+    pages: KVec<Page>,
+    vectors: KVec<bindings::bio_vec>,
+    len: u32,
+}
+
+// SAFETY: The pointers in `vectors` are to `pages`, which are `Send`.
+unsafe impl Send for PageBuffer {}
+
+impl PageBuffer {
+    /// A zeroed buffer of `len` bytes. Its part in page `n` starts `start(n)` bytes into the page.
+    pub(crate) fn new(len: u32, start: impl Fn(usize) -> u32) -> Result<Self> {
+        let mut buffer = Self::default();
+        while buffer.len < len {
+            let page = Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?;
+            let bv_page = page.as_ptr();
+            let bv_offset = start(buffer.pages.len()) % PAGE_SIZE as u32;
+            let bv_len =
+                (PAGE_SIZE as u32).wrapping_sub(bv_offset).min(len.wrapping_sub(buffer.len));
+            buffer.pages.push(page, GFP_KERNEL)?;
+            buffer.vectors.push(bindings::bio_vec { bv_page, bv_len, bv_offset }, GFP_KERNEL)?;
+            buffer.len = buffer.len.wrapping_add(bv_len);
+        }
+        Ok(buffer)
+    }
+}
+
+// SAFETY: The buffer owns its pages, and hands out no reference into them.
+unsafe impl Pages for PageBuffer {
+    fn span(&self) -> Span<'_> {
+        // SAFETY: By the invariants.
+        unsafe { Span::new(&self.vectors, 0, self.len, None) }
+    }
+}
+
+/// A sink that can be received into gapless stand-in pages, and copied into place afterwards.
+pub(crate) struct Bounce<P> {
+    inner: P,
+    stand_in: Option<KBox<PageBuffer>>,
+}
+
+impl<P: Pages> Bounce<P> {
+    pub(crate) fn new(inner: P) -> Self {
+        Self { inner, stand_in: None }
+    }
+
+    pub(crate) fn inner(&self) -> &P {
+        &self.inner
+    }
+
+    /// Switches to stand-in pages.
+    pub(crate) fn divert(&mut self) -> Result {
+        let buffer = PageBuffer::new(self.inner.span().len(), |_| 0)?;
+        self.stand_in = Some(KBox::new(buffer, GFP_KERNEL)?);
+        Counter::Bounces.add(1);
+        Ok(())
+    }
+
+    /// Copies the first `received` bytes into place, if they went to stand-in pages.
+    pub(crate) fn settle(&self, received: u32) -> Result {
+        const STEP: usize = 512;
+        let Some(stand_in) = &self.stand_in else { return Ok(()) };
+        let (from, to) = (stand_in.span(), self.inner.span());
+        let mut chunk = [0; STEP];
+        for offset in (0..received as usize).step_by(STEP) {
+            let len = (received as usize).saturating_sub(offset).min(STEP);
+            let chunk = chunk.get_mut(..len).ok_or(EFAULT)?;
+            from.read(offset, chunk)?;
+            to.write(offset, chunk)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn into_inner(self) -> P {
+        self.inner
+    }
+}
+
+// SAFETY: Both alternatives keep the promise, and only `&mut self` switches between them.
+unsafe impl<P: Pages> Pages for Bounce<P> {
+    fn span(&self) -> Span<'_> {
+        self.stand_in.as_ref().map_or_else(|| self.inner.span(), |buffer| buffer.span())
+    }
+}
+
+/// A buffer with something to say about it.
+#[cfg(not(lnet))]
+pub(crate) struct Labelled<T> {
+    pub(crate) label: T,
+    pub(crate) buffer: PageBuffer,
+}
+
+// SAFETY: The buffer keeps the promise, and replacing it takes `&mut self`.
+#[cfg(not(lnet))]
+unsafe impl<T> Pages for Labelled<T> {
+    fn span(&self) -> Span<'_> {
+        self.buffer.span()
+    }
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pages that belong to somebody else.
+
+use core::mem::MaybeUninit;
+
+use kernel::prelude::*;
+
+/// Something whose pages a device may be given.
+///
+/// # Safety
+///
+/// The pages of a span must stay allocated, and out of reach of Rust references, until `self` is
+/// dropped or borrowed mutably. Moving `self` must not affect them.
+pub(crate) unsafe trait Pages {
+    fn span(&self) -> Span<'_>;
+}
+
+/// How to map memory that is not the host's, such as a GPU's. `map` returns the number of entries
+/// that it made, 0 if the pages are ordinary after all, or a negative error number.
+pub(crate) struct DeviceMemory {
+    pub(crate) map: ListOperation,
+    pub(crate) unmap: ListOperation,
+}
+
+/// A counted reference to the device that DMA is mapped for.
+pub(crate) type DmaDevice = kernel::sync::aref::ARef<kernel::device::Device>;
+
+type ListOperation = unsafe extern "C" fn(
+    *mut bindings::device,
+    *mut bindings::scatterlist,
+    c_int,
+    bindings::dma_data_direction,
+) -> c_int;
+
+/// Bytes in a list of pages.
+///
+/// # Invariants
+///
+/// `vectors` describe allocated memory, of at least `skip + len` bytes, that no reference points to.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    vectors: &'a [bindings::bio_vec],
+    skip: u32,
+    len: u32,
+    device_memory: Option<&'static DeviceMemory>,
+}
+
+impl<'a> Span<'a> {
+    pub(crate) const EMPTY: Self = Self { vectors: &[], skip: 0, len: 0, device_memory: None };
+
+    /// Gaps are judged in the page size that regions are loaded with.
+    pub(crate) const GRAIN: u32 = 4096;
+
+    /// # Safety
+    ///
+    /// The invariants must hold for `'a`. The functions of `device_memory` must be safe to call in
+    /// place of `dma_map_sg` and `dma_unmap_sg`.
+    pub(crate) unsafe fn new(
+        vectors: &'a [bindings::bio_vec],
+        skip: u32,
+        len: u32,
+        device_memory: Option<&'static DeviceMemory>,
+    ) -> Self {
+        Self { vectors, skip, len, device_memory }
+    }
+
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    pub(crate) fn device_memory(&self) -> Option<&'static DeviceMemory> {
+        self.device_memory
+    }
+
+    /// The parts of the vectors that the span covers, none of them empty.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = bindings::bio_vec> + 'a {
+        let (mut skip, mut left) = (self.skip, self.len);
+        let pieces = self.vectors.iter().map_while(move |vector| {
+            let skipped = skip.min(vector.bv_len);
+            let bv_len = left.min(vector.bv_len.wrapping_sub(skipped));
+            let bv_offset = vector.bv_offset.wrapping_add(skipped);
+            let piece = (left > 0).then_some(bindings::bio_vec { bv_len, bv_offset, ..*vector });
+            skip = skip.wrapping_sub(skipped);
+            left = left.wrapping_sub(bv_len);
+            piece
+        });
+        pieces.filter(|piece| piece.bv_len > 0)
+    }
+
+    /// Whether two pieces meet anywhere but at a page boundary.
+    pub(crate) fn has_gaps(&self) -> bool {
+        let mut previous_end = None;
+        self.pieces().any(|piece| {
+            let end = piece.bv_offset.wrapping_add(piece.bv_len);
+            previous_end.replace(end).is_some_and(|end| (end | piece.bv_offset) % Self::GRAIN != 0)
+        })
+    }
+
+    /// An iterator over the `len` bytes at `offset`.
+    fn iterate(&self, offset: usize, len: usize, is_source: bool) -> Result<bindings::iov_iter> {
+        let end = offset.checked_add(len).filter(|end| *end <= self.len as usize).ok_or(EFAULT)?;
+        let skip = self.skip as usize;
+        let mut iterator = MaybeUninit::uninit();
+        // SAFETY: `iov_iter_bvec` initialises the iterator. The vectors hold `skip + end` bytes.
+        unsafe {
+            bindings::iov_iter_bvec(
+                iterator.as_mut_ptr(),
+                is_source.into(),
+                self.vectors.as_ptr(),
+                self.vectors.len(),
+                skip.wrapping_add(end),
+            );
+            bindings::iov_iter_advance(iterator.as_mut_ptr(), skip.wrapping_add(offset));
+            Ok(iterator.assume_init())
+        }
+    }
+
+    /// Fills `to` from the bytes at `offset`.
+    pub(crate) fn read(&self, offset: usize, to: &mut [u8]) -> Result {
+        if to.is_empty() {
+            return Ok(());
+        }
+        let mut from = self.iterate(offset, to.len(), true)?;
+        // SAFETY: Both sides are valid for that length, and by the invariants do not overlap.
+        let copied =
+            unsafe { bindings::_copy_from_iter(to.as_mut_ptr().cast(), to.len(), &mut from) };
+        (copied == to.len()).then_some(()).ok_or(EFAULT)
+    }
+
+    /// Overwrites the bytes at `offset` with `from`.
+    pub(crate) fn write(&self, offset: usize, from: &[u8]) -> Result {
+        if from.is_empty() {
+            return Ok(());
+        }
+        let mut to = self.iterate(offset, from.len(), false)?;
+        // SAFETY: Both sides are valid for that length, and by the invariants do not overlap.
+        let copied = unsafe { bindings::_copy_to_iter(from.as_ptr().cast(), from.len(), &mut to) };
+        (copied == from.len()).then_some(()).ok_or(EFAULT)
+    }
+}

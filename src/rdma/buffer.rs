@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Long-lived message buffers, which the CPU and the device own in turn.
+
+use core::cell::UnsafeCell;
+
+use kernel::prelude::*;
+
+use super::{Device, Direction};
+
+/// The size of every buffer.
+pub(super) const LEN: usize = 4096;
+
+/// A buffer that is mapped for one direction. It does not know when the device is using it.
+pub(super) struct Buffer {
+    memory: KBox<UnsafeCell<[u8; LEN]>>,
+    pub(super) address: u64,
+    direction: bindings::dma_data_direction,
+}
+
+impl Buffer {
+    /// The mapping lasts until `unmap`.
+    pub(super) fn new(device: &Device, direction: Direction) -> Result<Self> {
+        let memory = KBox::<UnsafeCell<[u8; LEN]>>::zeroed(GFP_KERNEL)?;
+        let (device, direction) = (device.as_raw(), direction.as_raw());
+        // SAFETY: The memory is from kmalloc, and `LEN` long.
+        let address =
+            unsafe { bindings::c_ib_dma_map_single(device, memory.get().cast(), LEN, direction) };
+        // SAFETY: `address` is what the mapping call returned.
+        match unsafe { bindings::c_ib_dma_mapping_error(device, address) } {
+            0 => Ok(Self { memory, address, direction }),
+            _ => Err(ENOMEM),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The device must not write the buffer while the result lives.
+    pub(super) unsafe fn bytes(&self) -> &[u8; LEN] {
+        // SAFETY: The caller's promise.
+        unsafe { &*self.memory.get() }
+    }
+
+    /// # Safety
+    ///
+    /// The device must not use the buffer while the result lives.
+    pub(super) unsafe fn bytes_mut(&mut self) -> &mut [u8; LEN] {
+        self.memory.get_mut()
+    }
+
+    /// # Safety
+    ///
+    /// The buffer must be mapped for `device`, and `len` at most `LEN`.
+    pub(super) unsafe fn sync_for_cpu(&self, device: &Device, len: usize) {
+        // SAFETY: The caller's promise.
+        unsafe {
+            bindings::c_ib_dma_sync_single_for_cpu(
+                device.as_raw(),
+                self.address,
+                len,
+                self.direction,
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `sync_for_cpu`.
+    pub(super) unsafe fn sync_for_device(&self, device: &Device, len: usize) {
+        // SAFETY: The caller's promise.
+        unsafe {
+            bindings::c_ib_dma_sync_single_for_device(
+                device.as_raw(),
+                self.address,
+                len,
+                self.direction,
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The buffer must be mapped for `device`, which must be done with it for good.
+    pub(super) unsafe fn unmap(&self, device: &Device) {
+        // SAFETY: The caller's promise.
+        unsafe {
+            bindings::c_ib_dma_unmap_single(device.as_raw(), self.address, LEN, self.direction)
+        }
+    }
+}

@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connection manager's id for one connection.
+
+use core::{
+    marker::PhantomData,
+    net::SocketAddrV4,
+    ptr::{null_mut, NonNull},
+};
+
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full},
+        Arc, ArcBorrow,
+    },
+};
+
+use super::{created, Completion};
+use crate::os::{net::Namespace, without_io};
+
+/// The owner of a connection. Both calls come in process context, and may sleep.
+pub(crate) trait Endpoint: Send + Sync {
+    /// The last [`CmId`] must not be dropped here, nor under a lock that this takes.
+    fn cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>, handler: &Handler<'_>);
+
+    /// The queues must not be destroyed here, nor under a lock that this takes.
+    fn completion(self: ArcBorrow<'_, Self>, completion: Completion);
+}
+
+/// An event on a connection. Errors are negative error numbers.
+#[derive(Clone, Copy)]
+pub(crate) enum CmEvent<'a> {
+    AddressResolved,
+    AddressError(i32),
+    RouteResolved,
+    RouteError(i32),
+    ConnectError(i32),
+    Unreachable(i32),
+    /// The transport's reason, and the private data if the peer's driver gave any.
+    Rejected(i32, &'a [u8]),
+    Established(&'a [u8]),
+    Disconnected,
+    DeviceRemoval,
+    /// The port's listener hears of a bond's failover too, and `TIMEWAIT_EXIT` needs nothing.
+    Routine,
+    Other(u32),
+}
+
+/// Retransmission limits, each from 0 to 7.
+#[derive(Clone, Copy)]
+pub(crate) struct Retries {
+    pub(crate) unacknowledged: u8,
+    pub(crate) receiver_not_ready: u8,
+}
+
+/// What an id is good for. It only moves forward, except when making a queue pair fails.
+mod state {
+    pub(super) const UNRESOLVED: u32 = 0;
+    /// Its device and route are fixed.
+    pub(super) const RESOLVED: u32 = 1;
+    pub(super) const CREATING: u32 = 2;
+    pub(super) const HAS_QUEUE_PAIR: u32 = 3;
+    /// It has connected or accepted.
+    pub(super) const CALLED: u32 = 4;
+    pub(super) const DISCONNECTED: u32 = 5;
+}
+
+/// What the id's context points to.
+pub(super) struct Context {
+    pub(super) endpoint: Arc<dyn Endpoint>,
+    state: Atomic<u32>,
+    passive: bool,
+}
+
+impl Context {
+    fn advance(&self, from: u32, to: u32) -> Result {
+        self.state.cmpxchg(from, to, Full).map(|_| ()).map_err(|_| EINVAL)
+    }
+}
+
+/// # Invariants
+///
+/// `raw` is a live id whose context is `context`. Its handler always returns 0, so that only
+/// `drop` destroys it.
+struct Owned {
+    raw: NonNull<bindings::rdma_cm_id>,
+    context: KBox<Context>,
+}
+
+// SAFETY: Any thread may use an id. `Context::state` keeps apart the calls that must not overlap.
+unsafe impl Send for Owned {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Owned {}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: The queue pair holds a `CmId`, so it is gone. This waits for the handler.
+        unsafe { bindings::rdma_destroy_id(self.raw.as_ptr()) }
+    }
+}
+
+/// A connection's id. Dropping the last clone destroys it, and sleeps.
+#[derive(Clone)]
+pub(crate) struct CmId(Arc<Owned>);
+
+/// The sole right to start a [`CmId`] on its way.
+pub(crate) struct Dialler(CmId);
+
+impl CmId {
+    /// An id to dial with.
+    pub(crate) fn new(
+        namespace: &Namespace,
+        endpoint: Arc<dyn Endpoint>,
+    ) -> Result<(Self, Dialler)> {
+        let context = Context { endpoint, state: Atomic::new(state::UNRESOLVED), passive: false };
+        let context = KBox::new(context, GFP_KERNEL)?;
+        let pointer = core::ptr::from_ref(&*context).cast_mut().cast();
+        // SAFETY: The namespace is alive, and `Owned` keeps the context for as long as the id.
+        let raw = created(unsafe {
+            bindings::c_rdma_create_id(namespace.as_raw(), Some(handle), pointer)
+        })?;
+        let id = Self(Arc::new(Owned { raw, context }, GFP_KERNEL)?);
+        Ok((id.clone(), Dialler(id)))
+    }
+
+    /// Takes over the id of a connection request.
+    ///
+    /// # Safety
+    ///
+    /// Must be called once, from that request's handler, which must return 0 if this succeeds.
+    pub(super) unsafe fn adopt(
+        raw: NonNull<bindings::rdma_cm_id>,
+        endpoint: Arc<dyn Endpoint>,
+    ) -> Result<Self> {
+        let context = Context { endpoint, state: Atomic::new(state::RESOLVED), passive: true };
+        let context = KBox::new(context, GFP_KERNEL)?;
+        // Nothing may fail once `Owned` exists: dropping it here would wait for this handler.
+        let slot = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL)?;
+        // SAFETY: The handler's mutex is held, so no event reads these fields.
+        unsafe {
+            (*raw.as_ptr()).context = core::ptr::from_ref(&*context).cast_mut().cast();
+            (*raw.as_ptr()).event_handler = Some(handle);
+        }
+        Ok(Self(slot.write(Owned { raw, context }).into()))
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::rdma_cm_id {
+        self.0.raw.as_ptr()
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Runs `create` if the id is resolved and has no queue pair. Success gives it one.
+    pub(super) fn create_queue_pair(&self, create: impl FnOnce() -> Result) -> Result {
+        self.context().advance(state::RESOLVED, state::CREATING)?;
+        let result = create();
+        let next = if result.is_ok() { state::HAS_QUEUE_PAIR } else { state::RESOLVED };
+        self.context().state.xchg(next, Full);
+        result
+    }
+
+    /// Tells the peer, if there is one. No handler can connect or accept afterwards.
+    pub(super) fn disconnect(&self) {
+        // SAFETY: The id is alive. Passing through the mutex waits for a connect in progress; it
+        // is not held longer because an iWARP disconnect waits for the handler.
+        unsafe {
+            bindings::rdma_lock_handler(self.as_raw());
+            self.context().state.xchg(state::DISCONNECTED, Full);
+            bindings::rdma_unlock_handler(self.as_raw());
+            bindings::rdma_disconnect(self.as_raw());
+        }
+    }
+
+    /// Reports data on an accepted connection, in case the handshake's last message was lost.
+    /// Usable in any context.
+    pub(crate) fn notify_established(&self) {
+        if self.context().passive {
+            // SAFETY: An accepted id keeps its transport's id until it is destroyed.
+            unsafe { bindings::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
+        }
+    }
+}
+
+pub(super) fn socket_address(address: SocketAddrV4) -> bindings::sockaddr_in {
+    bindings::sockaddr_in {
+        sin_family: bindings::AF_INET as u16,
+        sin_port: address.port().to_be(),
+        sin_addr: bindings::in_addr { s_addr: address.ip().to_bits().to_be() },
+        ..Default::default()
+    }
+}
+
+impl Dialler {
+    /// Starts resolving `to`. Other connections may share the port of `from`. If this fails, it
+    /// can be tried again; if not, the dialler is used up.
+    pub(crate) fn resolve(
+        self,
+        from: SocketAddrV4,
+        to: SocketAddrV4,
+        millis: u32,
+    ) -> Result<(), (Self, Error)> {
+        let id = self.0.as_raw();
+        let (mut from, to) = (socket_address(from), socket_address(to));
+        // SAFETY: The id is alive, has no call in progress, and copies the addresses.
+        let status = unsafe {
+            bindings::rdma_set_reuseaddr(id, 1);
+            bindings::rdma_resolve_addr(
+                id,
+                (&raw mut from).cast(),
+                (&raw const to).cast(),
+                millis as c_ulong,
+            )
+        };
+        to_result(status).map_err(|error| (self, error))
+    }
+}
+
+/// Proof of being inside an id's handler, with its mutex held.
+pub(crate) struct Handler<'a> {
+    raw: *mut bindings::rdma_cm_id,
+    context: &'a Context,
+    _held: PhantomData<&'a mut ()>,
+}
+
+impl<'a> Handler<'a> {
+    /// # Safety
+    ///
+    /// The caller must be in the handler of `id`, for all of `'a`.
+    pub(super) unsafe fn of(id: &'a CmId) -> Self {
+        Self { raw: id.as_raw(), context: id.context(), _held: PhantomData }
+    }
+
+    pub(crate) fn resolve_route(&self, type_of_service: Option<u8>, millis: u32) -> Result {
+        // SAFETY: The id is alive. It refuses to resolve a route in any state but the right one.
+        to_result(unsafe {
+            if let Some(tos) = type_of_service {
+                bindings::rdma_set_service_type(self.raw, tos.into());
+            }
+            bindings::rdma_resolve_route(self.raw, millis as c_ulong)
+        })
+    }
+
+    /// The path record, once it is fixed. iWARP has none.
+    fn path(&self) -> Option<NonNull<bindings::sa_path_rec>> {
+        let resolved = self.context.state.load(kernel::sync::atomic::Acquire) != state::UNRESOLVED;
+        // SAFETY: The id is alive.
+        NonNull::new(if resolved { unsafe { (*self.raw).route.path_rec } } else { null_mut() })
+    }
+
+    /// The path MTU in bytes, or 0 if there is none.
+    pub(crate) fn mtu(&self) -> u32 {
+        // SAFETY: The record lives as long as the id, and the mutex is held.
+        self.path().map_or(0, |path| unsafe {
+            bindings::c_ib_mtu_enum_to_int((*path.as_ptr()).mtu.into()).max(0) as u32
+        })
+    }
+
+    pub(crate) fn set_mtu(&self, bytes: u16) {
+        if let Some(path) = self.path() {
+            // SAFETY: As for `mtu`.
+            unsafe { (*path.as_ptr()).mtu = bindings::c_ib_mtu_int_to_enum(bytes.into()) as u8 };
+        }
+    }
+
+    /// Connects a dialling id, or accepts on an adopted one. It must have its queue pair.
+    pub(crate) fn call(&self, private_data: &[u8], retries: Retries) -> Result {
+        // With no responder resources, the peer can write to us but not read.
+        let mut parameters = bindings::rdma_conn_param {
+            private_data: private_data.as_ptr().cast(),
+            private_data_len: private_data.len().try_into()?,
+            flow_control: 1,
+            retry_count: retries.unacknowledged,
+            rnr_retry_count: retries.receiver_not_ready,
+            ..Default::default()
+        };
+        self.context.advance(state::HAS_QUEUE_PAIR, state::CALLED)?;
+        let call = if self.context.passive {
+            bindings::rdma_accept
+        } else {
+            bindings::rdma_connect_locked
+        };
+        // SAFETY: The mutex is held, which also keeps the queue pair. The data is copied.
+        to_result(unsafe { call(self.raw, &mut parameters) })
+    }
+}
+
+/// # Safety
+///
+/// `data` must be null or valid for `len` bytes during `'a`.
+pub(super) unsafe fn private_data<'a>(data: *const c_void, len: u8) -> &'a [u8] {
+    if data.is_null() {
+        return &[];
+    }
+    // SAFETY: The caller's promise.
+    unsafe { core::slice::from_raw_parts(data.cast(), len.into()) }
+}
+
+/// # Safety
+///
+/// The connection manager must be calling this for the id of an `Owned`.
+unsafe extern "C" fn handle(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: The context outlives the id, and the event outlives this call.
+    let (context, kind, status) =
+        unsafe { (&*(*id).context.cast::<Context>(), (*event).event, (*event).status) };
+    let event = match kind {
+        bindings::RDMA_CM_EVENT_ADDR_RESOLVED => CmEvent::AddressResolved,
+        bindings::RDMA_CM_EVENT_ADDR_ERROR => CmEvent::AddressError(status),
+        bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => {
+            let _ = context.advance(state::UNRESOLVED, state::RESOLVED);
+            CmEvent::RouteResolved
+        }
+        bindings::RDMA_CM_EVENT_ROUTE_ERROR => CmEvent::RouteError(status),
+        bindings::RDMA_CM_EVENT_CONNECT_ERROR => CmEvent::ConnectError(status),
+        bindings::RDMA_CM_EVENT_UNREACHABLE => CmEvent::Unreachable(status),
+        bindings::RDMA_CM_EVENT_REJECTED => {
+            let mut len = 0;
+            // SAFETY: The data lives as long as the event.
+            CmEvent::Rejected(status, unsafe {
+                private_data(bindings::rdma_consumer_reject_data(id, event, &mut len), len)
+            })
+        }
+        // SAFETY: A reliable connection's events use `conn`, whose data lives as long as they do.
+        bindings::RDMA_CM_EVENT_ESTABLISHED => CmEvent::Established(unsafe {
+            private_data((*event).param.conn.private_data, (*event).param.conn.private_data_len)
+        }),
+        bindings::RDMA_CM_EVENT_DISCONNECTED => CmEvent::Disconnected,
+        bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => CmEvent::DeviceRemoval,
+        bindings::RDMA_CM_EVENT_ADDR_CHANGE | bindings::RDMA_CM_EVENT_TIMEWAIT_EXIT => {
+            CmEvent::Routine
+        }
+        other => CmEvent::Other(other),
+    };
+    let handler = Handler { raw: id, context, _held: PhantomData };
+    without_io(|| context.endpoint.as_arc_borrow().cm_event(event, &handler));
+    0
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA devices and protection domains.
+
+use core::{ffi::CStr, ptr::NonNull};
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::{created, MAX_PAGES};
+use crate::os::{DmaDevice, Loan};
+
+/// One port of an RDMA device.
+///
+/// # Invariants
+///
+/// A [`Listener`](super::Listener) that is bound to the device outlives this value. The removal of
+/// a device waits until all ids bound to it are destroyed, so the device is usable.
+pub(crate) struct Device {
+    raw: NonNull<bindings::ib_device>,
+    port: u32,
+}
+
+// SAFETY: Verbs on a device may be called from any thread, at the same time.
+unsafe impl Send for Device {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// # Safety
+    ///
+    /// The invariant must hold.
+    pub(super) unsafe fn new(raw: NonNull<bindings::ib_device>, port: u32) -> Self {
+        Self { raw, port }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
+        self.raw.as_ptr()
+    }
+
+    /// The device that DMA is mapped for; null for a software device.
+    pub(super) fn dma_device(&self) -> *mut bindings::device {
+        // SAFETY: The device is alive, and this field is fixed once it is registered.
+        unsafe { (*self.as_raw()).dma_device }
+    }
+
+    /// A reference to that device, which may outlive this one.
+    pub(crate) fn hold_dma_device(&self) -> Option<DmaDevice> {
+        let device = NonNull::new(self.dma_device())?;
+        // SAFETY: The RDMA device holds a reference to it.
+        Some(unsafe { kernel::device::Device::get_device(device.as_ptr().cast()) })
+    }
+
+    fn attributes(&self) -> &bindings::ib_device_attr {
+        // SAFETY: The device is alive, and its attributes are fixed once it is registered.
+        unsafe { &(*self.as_raw()).attrs }
+    }
+
+    /// Its name, as of now: devices can be renamed.
+    pub(crate) fn name(&self) -> Name {
+        // SAFETY: The device is alive. A rename during the copy only garbles it.
+        Name(unsafe { (&raw const (*self.as_raw()).name).read_volatile() })
+    }
+
+    pub(crate) fn max_requests(&self) -> u32 {
+        self.attributes().max_qp_wr as u32
+    }
+
+    pub(crate) fn max_completions(&self) -> u32 {
+        self.attributes().max_cqe as u32
+    }
+
+    pub(crate) fn max_gather(&self) -> u32 {
+        self.attributes().max_send_sge as u32
+    }
+
+    pub(crate) fn completion_vectors(&self) -> u32 {
+        // SAFETY: As for `dma_device`.
+        unsafe { (*self.as_raw()).num_comp_vectors as u32 }
+    }
+
+    /// Whether one fast registration can cover any message.
+    pub(crate) fn can_register(&self) -> bool {
+        let attributes = self.attributes();
+        attributes.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0
+            && attributes.max_fast_reg_page_list_len >= MAX_PAGES
+    }
+
+    pub(crate) fn can_register_gaps(&self) -> bool {
+        self.attributes().kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0
+    }
+
+    /// From the core's cache: asking a RoCE device takes RTNL.
+    pub(crate) fn is_port_active(&self) -> bool {
+        let mut state = bindings::IB_PORT_DOWN;
+        // SAFETY: The device is alive, and `state` is valid for writes.
+        unsafe { bindings::ib_get_cached_port_state(self.as_raw(), self.port, &mut state) };
+        state == bindings::IB_PORT_ACTIVE
+    }
+}
+
+/// A device's name.
+pub(crate) struct Name([c_char; 64]);
+
+impl core::fmt::Display for Name {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let name = CStr::from_bytes_until_nul(&self.0).unwrap_or_default();
+        name.to_bytes().escape_ascii().fmt(f)
+    }
+}
+
+/// A protection domain.
+///
+/// # Invariants
+///
+/// `raw` is a live domain of `device`. Whatever is made in it holds an `Arc` of it.
+pub(crate) struct Domain {
+    raw: NonNull<bindings::ib_pd>,
+    device: Loan<Device>,
+}
+
+// SAFETY: Verbs on a domain may be called from any thread, at the same time.
+unsafe impl Send for Domain {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Domain {}
+
+impl Domain {
+    pub(crate) fn new(device: Loan<Device>) -> Result<Arc<Self>> {
+        // SAFETY: The device is alive.
+        let raw = created(unsafe { bindings::c_ib_alloc_pd(device.as_raw()) })?;
+        Ok(Arc::new(Self { raw, device }, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_pd {
+        self.raw.as_ptr()
+    }
+
+    /// The key that covers every DMA address, for local access.
+    pub(super) fn local_key(&self) -> u32 {
+        // SAFETY: The domain is alive, and this field is fixed.
+        unsafe { (*self.as_raw()).local_dma_lkey }
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, nothing is left in it.
+        unsafe { bindings::c_ib_dealloc_pd(self.as_raw()) }
+    }
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Listening on an address, which also reveals and pins its RDMA device.
+
+use core::{
+    net::{Ipv4Addr, SocketAddrV4},
+    ptr::NonNull,
+};
+
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{Arc, ArcBorrow},
+    types::Opaque,
+};
+
+use super::{
+    cm::{private_data, socket_address},
+    created, CmId, Device, Endpoint, Handler,
+};
+use crate::os::{net::Namespace, without_io, Lender, Loan};
+
+/// The owner of a listener. It must not drop the listener in these calls, nor under a lock that
+/// they take.
+pub(crate) trait Receptionist: Send + Sync {
+    /// Somebody is dialling. A call that is not adopted is refused.
+    fn call(self: ArcBorrow<'_, Self>, call: &mut Call<'_>);
+
+    fn event(self: ArcBorrow<'_, Self>, event: ListenerEvent);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ListenerEvent {
+    /// The removal of the device waits until the listener is dropped.
+    DeviceRemoval,
+    /// A bond has failed over, so the address may be on another device now.
+    AddressMoved,
+    DeviceFatal,
+    /// Some port of the device has gone up or down.
+    PortChanged,
+}
+
+/// What the id's context, and the device's event handler, point to.
+#[repr(C)]
+struct Context {
+    events: Opaque<bindings::ib_event_handler>,
+    receptionist: Arc<dyn Receptionist>,
+}
+
+/// # Invariants
+///
+/// `raw` is a live id whose context is `context`.
+struct Id {
+    raw: NonNull<bindings::rdma_cm_id>,
+    context: KBox<Context>,
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: The id is alive. This waits for its handlers, those of requests included.
+        unsafe { bindings::rdma_destroy_id(self.raw.as_ptr()) }
+    }
+}
+
+/// An id that is bound to a device. Dropping it waits for every loan of that device.
+///
+/// # Invariants
+///
+/// `id.context.events` is registered with the device.
+pub(crate) struct Listener {
+    // Before `id`, which keeps the device.
+    device: Lender<Device>,
+    id: Id,
+}
+
+// SAFETY: Any thread may use or destroy an id, and the receptionist is `Send` and `Sync`.
+unsafe impl Send for Listener {}
+
+impl Listener {
+    /// Binds to `address`. Fails with `ENODEV` if that is not on an RDMA device.
+    pub(crate) fn bind(
+        namespace: &Namespace,
+        address: SocketAddrV4,
+        receptionist: Arc<dyn Receptionist>,
+    ) -> Result<Self> {
+        let context = Context { events: Opaque::new(Default::default()), receptionist };
+        let context = KBox::new(context, GFP_KERNEL)?;
+        let pointer = core::ptr::from_ref(&*context).cast_mut();
+        // SAFETY: The namespace is alive, and `Id` keeps the context for as long as the id.
+        let raw = created(unsafe {
+            bindings::c_rdma_create_id(namespace.as_raw(), Some(handle), pointer.cast())
+        })?;
+        let id = Id { raw, context };
+
+        let mut address = socket_address(address);
+        // SAFETY: The id is new, and copies the address.
+        to_result(unsafe { bindings::rdma_bind_addr(raw.as_ptr(), (&raw mut address).cast()) })?;
+        // SAFETY: Binding has fixed these fields. A wildcard or loopback address leaves no device.
+        let (device, port) = unsafe { ((*raw.as_ptr()).device, (*raw.as_ptr()).port_num) };
+        // SAFETY: `Self` drops the lender before the id.
+        let lender =
+            Lender::new(unsafe { Device::new(NonNull::new(device).ok_or(ENODEV)?, port) })?;
+
+        // SAFETY: The handler is boxed, and `drop` unregisters it.
+        unsafe {
+            let events = pointer.cast::<bindings::ib_event_handler>();
+            (*events).device = device;
+            (*events).handler = Some(handle_device_event);
+            bindings::ib_register_event_handler(events);
+        }
+        Ok(Self { device: lender, id })
+    }
+
+    pub(crate) fn listen(&mut self) -> Result {
+        // SAFETY: The id is alive, and `&mut self` keeps other calls away.
+        to_result(unsafe { bindings::rdma_listen(self.id.raw.as_ptr(), 0) })
+    }
+
+    pub(crate) fn device(&self) -> &Loan<Device> {
+        &self.device
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. This waits for the handler.
+        unsafe { bindings::ib_unregister_event_handler(self.id.context.events.get()) }
+    }
+}
+
+/// A connection request.
+///
+/// # Invariants
+///
+/// It exists only inside the handler of `raw`.
+pub(crate) struct Call<'a> {
+    raw: NonNull<bindings::rdma_cm_id>,
+    data: &'a [u8],
+    adopted: Option<CmId>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn private_data(&self) -> &'a [u8] {
+        self.data
+    }
+
+    /// Where it comes from.
+    pub(crate) fn caller(&self) -> SocketAddrV4 {
+        // SAFETY: The id is alive, and has the family of its IPv4 listener.
+        let from = unsafe {
+            (&raw const (*self.raw.as_ptr()).route.addr.dst_addr)
+                .cast::<bindings::sockaddr_in>()
+                .read()
+        };
+        SocketAddrV4::new(
+            Ipv4Addr::from_bits(u32::from_be(from.sin_addr.s_addr)),
+            u16::from_be(from.sin_port),
+        )
+    }
+
+    /// Refuses, with a reason for the caller's driver.
+    pub(crate) fn reject(&self, private_data: &[u8]) {
+        let len = private_data.len().try_into().unwrap_or(0);
+        let reason = bindings::IB_CM_REJ_CONSUMER_DEFINED as u8;
+        // SAFETY: The id is alive, and copies the data.
+        unsafe {
+            bindings::rdma_reject(self.raw.as_ptr(), private_data.as_ptr().cast(), len, reason)
+        };
+    }
+
+    /// Gives the call's id to `endpoint`, which must keep it beyond this handler.
+    pub(crate) fn adopt(&mut self, endpoint: Arc<dyn Endpoint>) -> Result<CmId> {
+        if self.adopted.is_some() {
+            return Err(EINVAL);
+        }
+        // SAFETY: This is the first adoption, and `handle` returns 0 after one.
+        Ok(self.adopted.insert(unsafe { CmId::adopt(self.raw, endpoint) }?).clone())
+    }
+
+    /// The handler of the adopted id.
+    pub(crate) fn handler(&self) -> Result<Handler<'_>> {
+        // SAFETY: By the invariant.
+        self.adopted.as_ref().map(|id| unsafe { Handler::of(id) }).ok_or(EINVAL)
+    }
+}
+
+/// # Safety
+///
+/// The connection manager must be calling this for an `Id`, or for a request to one.
+unsafe extern "C" fn handle(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: A request inherits the listener's context, and holds its mutex.
+    let (context, kind) = unsafe { (&*(*id).context.cast::<Context>(), (*event).event) };
+    let receptionist = context.receptionist.as_arc_borrow();
+    match (kind, NonNull::new(id)) {
+        (bindings::RDMA_CM_EVENT_CONNECT_REQUEST, Some(raw)) => {
+            // SAFETY: A request uses `conn`, whose data lives as long as the event.
+            let data = unsafe {
+                private_data((*event).param.conn.private_data, (*event).param.conn.private_data_len)
+            };
+            let mut call = Call { raw, data, adopted: None };
+            without_io(|| receptionist.call(&mut call));
+            if call.adopted.is_none() {
+                // Has the connection manager destroy the request's id.
+                return EINVAL.to_errno();
+            }
+        }
+        (bindings::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => {
+            receptionist.event(ListenerEvent::DeviceRemoval)
+        }
+        (bindings::RDMA_CM_EVENT_ADDR_CHANGE, _) => receptionist.event(ListenerEvent::AddressMoved),
+        _ => {}
+    }
+    0
+}
+
+/// # Safety
+///
+/// `handler` must open a live `Context`, and `event` must be valid.
+unsafe extern "C" fn handle_device_event(
+    handler: *mut bindings::ib_event_handler,
+    event: *mut bindings::ib_event,
+) {
+    // SAFETY: The caller's promise.
+    let (context, kind) = unsafe { (&*handler.cast::<Context>(), (*event).event) };
+    context.receptionist.as_arc_borrow().event(match kind {
+        bindings::IB_EVENT_DEVICE_FATAL => ListenerEvent::DeviceFatal,
+        bindings::IB_EVENT_PORT_ACTIVE | bindings::IB_EVENT_PORT_ERR => ListenerEvent::PortChanged,
+        _ => return,
+    });
+}

@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pages that are mapped for DMA.
+
+use core::mem::{self, ManuallyDrop};
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::{
+    queue_pair::{Life, QueuePair},
+    queues::Serial,
+    Device, Region, MAX_PAGES,
+};
+use crate::os::{counters::Counter, DeviceMemory, Pages, Span};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction {
+    ToDevice,
+    FromDevice,
+}
+
+impl Direction {
+    pub(super) fn as_raw(self) -> bindings::dma_data_direction {
+        match self {
+            Self::ToDevice => bindings::DMA_TO_DEVICE,
+            Self::FromDevice => bindings::DMA_FROM_DEVICE,
+        }
+    }
+}
+
+/// A scatterlist that is long enough for any message.
+pub(crate) struct Table(KVVec<bindings::scatterlist>);
+
+// SAFETY: Its page pointers are only used on behalf of the `Mapping` that owns those pages.
+unsafe impl Send for Table {}
+
+impl Table {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self(KVVec::from_elem(Default::default(), MAX_PAGES as usize, GFP_KERNEL)?))
+    }
+
+    /// Describes `span`, and returns the number of entries.
+    fn fill(&mut self, span: &Span<'_>) -> Result<c_int> {
+        let count = span.pieces().count();
+        let entries = self.0.get_mut(..count).filter(|_| count > 0).ok_or(EMSGSIZE)?;
+        // SAFETY: There are `count` entries.
+        unsafe { bindings::sg_init_table(entries.as_mut_ptr(), count as u32) };
+        for (entry, piece) in entries.iter_mut().zip(span.pieces()) {
+            // SAFETY: The entry is initialised, and the piece is of a live page.
+            unsafe { bindings::c_sg_set_page(entry, piece.bv_page, piece.bv_len, piece.bv_offset) };
+        }
+        Ok(count as c_int)
+    }
+}
+
+/// How far a mapping's region has come, once everything staged has run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Registration {
+    Loaded,
+    Registered,
+    Invalidated,
+}
+
+/// # Invariants
+///
+/// The first `entries` of `table` are mapped for the device of `queue`, as `runs` runs. No chain of
+/// `queue` after number `last_chain`, and no other queue pair, uses them or `region`.
+pub(super) struct Dma {
+    table: Table,
+    entries: c_int,
+    runs: usize,
+    pub(super) direction: Direction,
+    device_memory: Option<&'static DeviceMemory>,
+    pub(super) queue: Serial,
+    pub(super) last_chain: u64,
+    pub(super) region: Option<(Region, Registration)>,
+}
+
+impl Dma {
+    /// The address and length of run `index`.
+    pub(super) fn run(&self, index: usize) -> Option<(u64, u32)> {
+        if let Some((region, _)) = &self.region {
+            return (index == 0).then(|| region.extent());
+        }
+        let entry = self.table.0.get(index).filter(|_| index < self.runs)?;
+        // SAFETY: The entry is mapped.
+        Some(unsafe { (bindings::c_sg_dma_address(entry), bindings::c_sg_dma_len(entry)) })
+    }
+
+    /// Whether a peer may be able to write to the pages once everything staged has run.
+    fn is_open(&self) -> bool {
+        self.direction == Direction::FromDevice
+            && matches!(self.region, Some((_, Registration::Registered)))
+    }
+
+    /// # Safety
+    ///
+    /// `device` must be that of `queue`, and must no longer be able to reach the pages.
+    unsafe fn unmap(mut self, device: &Device) -> Table {
+        let (list, direction) = (self.table.0.as_mut_ptr(), self.direction.as_raw());
+        // SAFETY: This mirrors the call that mapped the entries, with their original count.
+        unsafe {
+            match self.device_memory {
+                Some(memory) => {
+                    drop((memory.unmap)(device.dma_device(), list, self.entries, direction))
+                }
+                None => bindings::c_ib_dma_unmap_sg(device.as_raw(), list, self.entries, direction),
+            }
+        }
+        self.table
+    }
+}
+
+/// Owns pages, and keeps them for as long as a device can reach them.
+///
+/// [`QueuePair::unmap`] is the only way to get mapped pages back. It succeeds once the last chain
+/// that uses them has completed and their region is closed to the peer, or once the queue pair and
+/// the region are destroyed. Dropping mapped pages leaks them.
+pub(crate) struct Mapping<P> {
+    pages: ManuallyDrop<P>,
+    pub(super) dma: Option<Dma>,
+}
+
+impl<P: Pages> Mapping<P> {
+    pub(crate) fn new(pages: P) -> Self {
+        Self { pages: ManuallyDrop::new(pages), dma: None }
+    }
+
+    pub(crate) fn pages(&self) -> &P {
+        &self.pages
+    }
+
+    /// The pages, unless they are mapped.
+    pub(crate) fn pages_mut(&mut self) -> Option<&mut P> {
+        self.dma.is_none().then_some(&mut *self.pages)
+    }
+
+    /// The pages, unless they are mapped.
+    pub(crate) fn into_pages(self) -> Option<P> {
+        if self.dma.is_some() {
+            return None;
+        }
+        // SAFETY: `self` is not dropped, so the pages are taken once.
+        Some(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).pages) })
+    }
+
+    /// The direction that it is mapped in.
+    pub(crate) fn direction(&self) -> Option<Direction> {
+        self.dma.as_ref().map(|dma| dma.direction)
+    }
+
+    /// The address and length of a stretch that the device sees as contiguous. A region makes one
+    /// such stretch of all the pages.
+    pub(crate) fn run(&self, index: usize) -> Option<(u64, u32)> {
+        self.dma.as_ref()?.run(index)
+    }
+}
+
+impl<P> Drop for Mapping<P> {
+    fn drop(&mut self) {
+        if let Some(dma) = self.dma.take() {
+            mem::forget(dma);
+            Counter::Dropped.add(1);
+        } else {
+            // SAFETY: The pages are not used again.
+            unsafe { ManuallyDrop::drop(&mut self.pages) }
+        }
+    }
+}
+
+impl QueuePair {
+    /// Maps pages for this queue pair. A failure gives the table back.
+    pub(crate) fn map<P: Pages>(
+        &self,
+        mapping: &mut Mapping<P>,
+        mut table: Table,
+        direction: Direction,
+    ) -> Result<(), (Table, Error)> {
+        let span = mapping.pages.span();
+        let mut map = || {
+            let device =
+                self.open().ok().filter(|_| mapping.dma.is_none()).ok_or(EINVAL)?.1.device();
+            let (entries, list, raw) =
+                (table.fill(&span)?, table.0.as_mut_ptr(), direction.as_raw());
+            // A software device has no way to reach a GPU.
+            if let Some(memory) = span.device_memory().filter(|_| !device.dma_device().is_null()) {
+                // SAFETY: The list is initialised, and the pages are kept until it is unmapped.
+                match unsafe { (memory.map)(device.dma_device(), list, entries, raw) } {
+                    0 => {}
+                    runs => return Ok((entries, runs, Some(memory))),
+                }
+            }
+            // SAFETY: As above.
+            Ok((
+                entries,
+                unsafe { bindings::c_ib_dma_map_sg(device.as_raw(), list, entries, raw) },
+                None,
+            ))
+        };
+        let (entries, runs, device_memory) = match map() {
+            Ok((entries, runs @ 1.., device_memory)) => (entries, runs as usize, device_memory),
+            Ok(_) => return Err((table, EIO)),
+            Err(error) => return Err((table, error)),
+        };
+        let queue = self.serial;
+        mapping.dma = Some(Dma {
+            table,
+            entries,
+            runs,
+            direction,
+            device_memory,
+            queue,
+            last_chain: 0,
+            region: None,
+        });
+        Ok(())
+    }
+
+    /// Loads `region` with the mapped pages, or gives it back if it cannot cover them all.
+    pub(crate) fn attach<P: Pages>(
+        &self,
+        mapping: &mut Mapping<P>,
+        region: Region,
+    ) -> Result<(), Region> {
+        let ours = self.open().is_ok_and(|(_, domain)| Arc::ptr_eq(domain, &region.domain));
+        let dma = mapping
+            .dma
+            .as_mut()
+            .filter(|dma| ours && dma.queue == self.serial && dma.region.is_none());
+        let Some(dma) = dma else { return Err(region) };
+        let (list, runs) = (dma.table.0.as_mut_ptr(), dma.runs as c_int);
+        // SAFETY: The runs are mapped for the region's device. By the invariant of `Region`, no
+        // request is using it, and no peer can follow its old key to the new pages.
+        let loaded = unsafe {
+            bindings::ib_map_mr_sg(region.as_raw(), list, runs, core::ptr::null_mut(), Span::GRAIN)
+        };
+        if loaded != runs {
+            return Err(region);
+        }
+        dma.region = Some((region, Registration::Loaded));
+        Ok(())
+    }
+
+    /// Unmaps the pages, if the device is done with them; otherwise does nothing.
+    ///
+    /// Returns the table, and the region unless it had to be destroyed to close it.
+    pub(crate) fn unmap<P: Pages>(
+        &self,
+        mapping: &mut Mapping<P>,
+    ) -> Option<(Table, Option<Region>)> {
+        let device = self.domain.as_ref()?.device();
+        let settled = |dma: &Dma| self.sends.has_completed(dma.last_chain) && !dma.is_open();
+        let quiet = matches!(self.life, Life::Quiet);
+        let mut dma =
+            mapping.dma.take_if(|dma| dma.queue == self.serial && (quiet || settled(dma)))?;
+
+        let reusable = settled(&dma);
+        let region = dma.region.take();
+        let was_opened = dma.direction == Direction::FromDevice
+            && region.as_ref().is_some_and(|(_, state)| *state != Registration::Loaded);
+        // A key works through every queue pair of the domain, so destroying this one is not enough.
+        let region = region.map(|(region, _)| region).filter(|_| reusable);
+        if was_opened {
+            Counter::RegionsOpen.add(-1);
+        }
+        // SAFETY: Its chains have completed or will never run, and the region is closed or gone.
+        Some((unsafe { dma.unmap(device) }, region))
+    }
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair's books: what the device has been given, and what it has given back.
+
+use core::mem;
+
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+use super::{
+    buffer::{self, Buffer},
+    queues::{Destroyed, Queues, Serial},
+    send::SendQueue,
+    CmId, Completion, Direction, Domain, Sizes,
+};
+use crate::os::counters::Counter;
+
+/// What a [`Completion`] says.
+pub(crate) enum Completed {
+    /// This receive buffer is filled.
+    Receive(u16),
+    /// The oldest chain has run.
+    Chain,
+    /// A work request failed, and the queue pair with it.
+    Failed { status: u32, vendor: u32 },
+}
+
+struct Receive {
+    buffer: Buffer,
+    /// How much arrived, or `None` while the device has the buffer.
+    len: Option<usize>,
+}
+
+pub(super) enum Life {
+    Open(Queues),
+    /// The queues have been handed out to be destroyed, and may still be running.
+    Stopping,
+    /// The device is done with everything.
+    Quiet,
+}
+
+/// A queue pair with its message buffers.
+///
+/// Its completion entries are one for each receive buffer, then those of the send queue.
+///
+/// # Invariants
+///
+/// The buffers are mapped for as long as there is a `domain`.
+pub(crate) struct QueuePair {
+    pub(super) life: Life,
+    pub(super) serial: Serial,
+    pub(super) domain: Option<Arc<Domain>>,
+    receives: KVec<Receive>,
+    pub(super) sends: SendQueue,
+}
+
+impl QueuePair {
+    /// Makes the queue pair of a resolved `id`.
+    pub(crate) fn new(id: &CmId, domain: &Arc<Domain>, sizes: &Sizes) -> Result<Self> {
+        let receives = usize::from(sizes.receive_buffers);
+        let mut this = Self {
+            life: Life::Quiet,
+            serial: Serial::NONE,
+            domain: Some(domain.clone()),
+            receives: KVec::with_capacity(receives, GFP_KERNEL)?,
+            sends: SendQueue::new(sizes, receives)?,
+        };
+        // There is room for each buffer, so none is dropped while it is mapped.
+        for _ in 0..receives {
+            let buffer = Buffer::new(domain.device(), Direction::FromDevice)?;
+            this.receives.push(Receive { buffer, len: Some(0) }, GFP_KERNEL)?;
+        }
+        for _ in 0..sizes.send_buffers {
+            this.sends.add_buffer(Buffer::new(domain.device(), Direction::ToDevice)?)?;
+        }
+        // Last, because destroying queues waits for handlers, and this may be called from one.
+        let queues = Queues::new(id, domain, sizes, this.sends.entries_end())?;
+        this.serial = queues.serial();
+        this.life = Life::Open(queues);
+        Ok(this)
+    }
+
+    /// Its number, while it is open.
+    pub(crate) fn number(&self) -> Option<u32> {
+        self.open().ok().map(|(queues, _)| queues.number())
+    }
+
+    pub(super) fn open(&self) -> Result<(&Queues, &Arc<Domain>)> {
+        match (&self.life, &self.domain) {
+            (Life::Open(queues), Some(domain)) => Ok((queues, domain)),
+            _ => Err(EPIPE),
+        }
+    }
+
+    pub(crate) fn post_receive(&mut self, index: u16) -> Result {
+        let (queues, domain) = self.open()?;
+        let receive = self.receives.get(usize::from(index)).filter(|receive| receive.len.is_some());
+        let buffer = &receive.ok_or(EINVAL)?.buffer;
+        let mut element = bindings::ib_sge {
+            addr: buffer.address,
+            length: buffer::LEN as u32,
+            lkey: domain.local_key(),
+        };
+        let mut request =
+            bindings::ib_recv_wr { sg_list: &mut element, num_sge: 1, ..Default::default() };
+        request.__bindgen_anon_1.wr_cqe = queues.entry(index.into())?;
+        // SAFETY: The buffer is mapped, and `&mut self` means that no reference to it is out. It
+        // stays closed to the CPU, and allocated, until its completion or the queues' destruction.
+        to_result(unsafe {
+            buffer.sync_for_device(domain.device(), buffer::LEN);
+            bindings::c_ib_post_recv(queues.as_raw(), &request)
+        })?;
+        if let Some(receive) = self.receives.get_mut(usize::from(index)) {
+            receive.len = None;
+        }
+        Ok(())
+    }
+
+    /// What arrived in a receive buffer; nothing while it is posted.
+    pub(crate) fn received(&self, index: u16) -> &[u8] {
+        let Some(Receive { buffer, len: Some(len) }) = self.receives.get(usize::from(index)) else {
+            return &[];
+        };
+        // SAFETY: The buffer is not posted, and posting it takes `&mut self`.
+        unsafe { buffer.bytes() }.get(..*len).unwrap_or_default()
+    }
+
+    /// Enters a completion in the books. One that they do not expect counts as a failure.
+    pub(crate) fn complete(&mut self, completion: Completion) -> Completed {
+        let Completion { queue, entry, status, vendor, len } = completion;
+        if queue != self.serial || status != bindings::IB_WC_SUCCESS {
+            return Completed::Failed { status, vendor };
+        }
+        match (self.receives.get_mut(entry), &self.domain) {
+            (Some(Receive { buffer, len: filled @ None }), Some(domain)) => {
+                let len = buffer::LEN.min(len as usize);
+                // SAFETY: The buffer is mapped.
+                unsafe { buffer.sync_for_cpu(domain.device(), len) };
+                *filled = Some(len);
+                Completed::Receive(entry as u16)
+            }
+            (None, _) if self.sends.complete(entry) => Completed::Chain,
+            _ => Completed::Failed { status: bindings::IB_WC_GENERAL_ERR, vendor },
+        }
+    }
+
+    /// Refuses all further posts, and hands out the queues, to be destroyed with no lock held.
+    pub(crate) fn stop(&mut self) -> Option<Queues> {
+        match mem::replace(&mut self.life, Life::Stopping) {
+            Life::Open(queues) => Some(queues),
+            other => {
+                self.life = other;
+                None
+            }
+        }
+    }
+
+    /// Notes that the queues are gone, so that every mapping can be released.
+    pub(crate) fn stopped(&mut self, proof: Destroyed) {
+        if proof.0 == self.serial {
+            self.life = Life::Quiet;
+        }
+    }
+
+    /// Lets go of the device, once stopped. Received bytes stay readable; mappings that have not
+    /// been released by now never will be.
+    pub(crate) fn detach(&mut self) {
+        if let (Life::Quiet, Some(domain)) = (&self.life, self.domain.as_ref()) {
+            let receives = self.receives.iter().map(|receive| &receive.buffer);
+            for buffer in Iterator::chain(receives, self.sends.buffers()) {
+                // SAFETY: The buffer is mapped, and the queues are gone.
+                unsafe { buffer.unmap(domain.device()) };
+            }
+            self.domain = None;
+        }
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        if let Some(queues) = self.stop() {
+            self.stopped(queues.destroy());
+        }
+        self.detach();
+        if self.domain.is_some() {
+            // The device may still be using the buffers.
+            mem::forget(mem::take(&mut self.receives));
+            self.sends.leak_buffers();
+            Counter::Dropped.add(1);
+        }
+    }
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair and its completion queue, as objects on the device.
+
+use core::ptr::NonNull;
+
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
+
+use super::{created, CmId, Domain};
+
+/// The sizes of a queue pair.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    pub(crate) receive_buffers: u16,
+    pub(crate) send_buffers: u16,
+    /// Must exceed the uncompleted requests by one, for the drain.
+    pub(crate) send_queue: u32,
+    /// Likewise.
+    pub(crate) receive_queue: u32,
+    pub(crate) completions: u32,
+    /// Gather elements in one write.
+    pub(crate) gather: u8,
+    /// Work requests in one chain.
+    pub(crate) chain: u16,
+    pub(crate) vector: u32,
+}
+
+/// Names a queue pair. No two have the same.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Serial(u64);
+
+impl Serial {
+    pub(super) const NONE: Self = Self(0);
+}
+
+/// The device's word that a work request has completed. Only its queue pair can read it.
+pub(crate) struct Completion {
+    pub(super) queue: Serial,
+    /// The index of its entry.
+    pub(super) entry: usize,
+    pub(super) status: u32,
+    pub(super) vendor: u32,
+    pub(super) len: u32,
+}
+
+/// Proof that the device has let go of everything that a queue pair was given.
+pub(crate) struct Destroyed(pub(super) Serial);
+
+/// What the completion queue's context points to.
+struct Context {
+    id: CmId,
+    serial: Serial,
+    /// A completion names its work request only by pointing at one of these.
+    entries: KVec<bindings::ib_cqe>,
+}
+
+/// # Invariants
+///
+/// `raw` is a live completion queue in `domain`, whose context is `context`.
+struct CompletionQueue {
+    raw: NonNull<bindings::ib_cq>,
+    context: KBox<Context>,
+    _domain: Arc<Domain>,
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        // SAFETY: Its queue pair is gone. This waits for the completion handler.
+        unsafe { bindings::ib_free_cq(self.raw.as_ptr()) }
+    }
+}
+
+/// Dropping this disconnects, drains and destroys. It waits for both of the endpoint's handlers.
+///
+/// # Invariants
+///
+/// `raw` is the live queue pair of the id in `completions`.
+pub(crate) struct Queues {
+    raw: NonNull<bindings::ib_qp>,
+    completions: CompletionQueue,
+}
+
+// SAFETY: Neither queue is tied to a thread.
+unsafe impl Send for Queues {}
+
+impl Queues {
+    pub(super) fn new(
+        id: &CmId,
+        domain: &Arc<Domain>,
+        sizes: &Sizes,
+        entries: usize,
+    ) -> Result<Self> {
+        static NEXT_SERIAL: Atomic<u64> = Atomic::new(1);
+        let context = Context {
+            id: id.clone(),
+            serial: Serial(NEXT_SERIAL.fetch_add(1, Relaxed)),
+            entries: KVec::from_elem(
+                bindings::ib_cqe { done: Some(completed) },
+                entries,
+                GFP_KERNEL,
+            )?,
+        };
+        let context = KBox::new(context, GFP_KERNEL)?;
+        let pointer = core::ptr::from_ref(&*context).cast_mut().cast();
+        let device = domain.device();
+        let vector = sizes.vector.checked_rem(device.completion_vectors()).unwrap_or(0) as c_int;
+        // SAFETY: The device is alive, the vector is one of its own, and the context is kept.
+        let cq = created(unsafe {
+            bindings::c_ib_alloc_cq(device.as_raw(), pointer, sizes.completions.try_into()?, vector)
+        })?;
+        let completions = CompletionQueue { raw: cq, context, _domain: domain.clone() };
+
+        let mut attributes = bindings::ib_qp_init_attr {
+            event_handler: Some(queue_pair_event),
+            qp_context: pointer,
+            send_cq: cq.as_ptr(),
+            recv_cq: cq.as_ptr(),
+            cap: bindings::ib_qp_cap {
+                max_send_wr: sizes.send_queue,
+                max_recv_wr: sizes.receive_queue,
+                max_send_sge: sizes.gather.into(),
+                max_recv_sge: 1,
+                ..Default::default()
+            },
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: The id is resolved and has no queue pair. The call refuses a domain of another
+        // device.
+        id.create_queue_pair(|| {
+            to_result(unsafe {
+                bindings::rdma_create_qp(id.as_raw(), domain.as_raw(), &mut attributes)
+            })
+        })?;
+        // SAFETY: `rdma_create_qp` has set the field, and only our `drop` clears it.
+        let raw = unsafe { NonNull::new_unchecked((*id.as_raw()).qp) };
+        Ok(Self { raw, completions })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_qp {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn serial(&self) -> Serial {
+        self.completions.context.serial
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        // SAFETY: The queue pair is alive, and this field is fixed.
+        unsafe { (*self.as_raw()).qp_num }
+    }
+
+    /// The `wr_cqe` that makes a completion name `entry`. Nobody writes through it.
+    pub(super) fn entry(&self, entry: usize) -> Result<*mut bindings::ib_cqe> {
+        let entry = self.completions.context.entries.get(entry).ok_or(EINVAL)?;
+        Ok(core::ptr::from_ref(entry).cast_mut())
+    }
+
+    pub(crate) fn destroy(self) -> Destroyed {
+        let serial = self.serial();
+        drop(self);
+        Destroyed(serial)
+    }
+}
+
+impl Drop for Queues {
+    fn drop(&mut self) {
+        let id = &self.completions.context.id;
+        id.disconnect();
+        // SAFETY: The queue pair is alive, and owning `self` means that nobody else posts to it.
+        unsafe {
+            bindings::ib_drain_qp(self.as_raw());
+            bindings::rdma_destroy_qp(id.as_raw());
+        }
+    }
+}
+
+/// # Safety
+///
+/// The RDMA core must be calling this for the queue of a `CompletionQueue`.
+unsafe extern "C" fn completed(cq: *mut bindings::ib_cq, wc: *mut bindings::ib_wc) {
+    // SAFETY: The context outlives the queue, and the completion outlives this call.
+    let (context, wc) = unsafe { (&*(*cq).cq_context.cast::<Context>(), &*wc) };
+    // SAFETY: The core has just called through this member of the union.
+    let offset =
+        unsafe { wc.__bindgen_anon_1.wr_cqe }.addr().wrapping_sub(context.entries.as_ptr().addr());
+    context.id.context().endpoint.as_arc_borrow().completion(Completion {
+        queue: context.serial,
+        entry: offset / size_of::<bindings::ib_cqe>(),
+        status: wc.status,
+        vendor: wc.vendor_err,
+        len: wc.byte_len,
+    });
+}
+
+/// Fatal events need nothing here: they flush the posted receives, which the endpoint hears of.
+///
+/// # Safety
+///
+/// The device must be calling this for the queue pair of a `Queues`.
+unsafe extern "C" fn queue_pair_event(event: *mut bindings::ib_event, context: *mut c_void) {
+    // SAFETY: The context outlives the queue pair, and the event outlives this call.
+    let (kind, context) = unsafe { ((*event).event, &*context.cast::<Context>()) };
+    if kind == bindings::IB_EVENT_COMM_EST {
+        context.id.notify_established();
+    }
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fast-registration memory regions.
+
+use core::ptr::NonNull;
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::{created, Domain, MAX_PAGES};
+use crate::os::counters::Counter;
+
+/// A memory region. Dropping it destroys it, and sleeps.
+///
+/// # Invariants
+///
+/// `raw` is a live region of `domain`. Outside a [`Mapping`](super::Mapping), it allows no remote
+/// access, and no uncompleted work request names it.
+pub(crate) struct Region {
+    raw: NonNull<bindings::ib_mr>,
+    pub(super) domain: Arc<Domain>,
+}
+
+// SAFETY: A region is not tied to a thread.
+unsafe impl Send for Region {}
+
+impl Region {
+    /// A free region that can cover any message, with or without `gaps`.
+    pub(crate) fn new(domain: &Arc<Domain>, gaps: bool) -> Result<Self> {
+        let kind = if gaps { bindings::IB_MR_TYPE_SG_GAPS } else { bindings::IB_MR_TYPE_MEM_REG };
+        // SAFETY: The domain is alive.
+        let raw = created(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, MAX_PAGES) })?;
+        Counter::Regions.add(1);
+        Ok(Self { raw, domain: domain.clone() })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_mr {
+        self.raw.as_ptr()
+    }
+
+    /// The key of its last registration, or its first key.
+    pub(crate) fn key(&self) -> u32 {
+        // SAFETY: The region is alive, and only its owner changes this field.
+        unsafe { (*self.as_raw()).rkey }
+    }
+
+    pub(super) fn local_key(&self) -> u32 {
+        // SAFETY: As for `key`.
+        unsafe { (*self.as_raw()).lkey }
+    }
+
+    /// The address and length that it was last loaded with.
+    pub(super) fn extent(&self) -> (u64, u32) {
+        // SAFETY: As for `key`.
+        unsafe { ((*self.as_raw()).iova, (*self.as_raw()).length as u32) }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: The region is alive, and no work request names it. This fails only on a device
+        // that is dead, and so reaches no memory.
+        unsafe { bindings::c_ib_dereg_mr(self.as_raw()) };
+        Counter::Regions.add(-1);
+        Counter::RegionsDestroyed.add(1);
+    }
+}
