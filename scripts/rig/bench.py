@@ -23,15 +23,15 @@ class Row:
     counted_loops: int
 
     def work(self, loops: int) -> lst.Work:
-        return lst.Work(self.operation, self.size, CONCURRENCY, loops, check="none")
+        return lst.Work(self.operation, self.size, CONCURRENCY, loops, checked=False)
 
 
 ROWS = {
-    "ping": Row("ping", "", 0, 200, 300),
-    "read-4k": Row("read", "4k", 1 / 256, 100, 200),
-    "write-4k": Row("write", "4k", 1 / 256, 100, 200),
-    "read-1M": Row("read", "1M", 1, 6, 8),
-    "write-1M": Row("write", "1M", 1, 6, 8),
+    "ping": Row("ping", "", 0, 80, 200),
+    "read-4k": Row("read", "4k", 1 / 256, 40, 150),
+    "write-4k": Row("write", "4k", 1 / 256, 40, 150),
+    "read-1M": Row("read", "1M", 1, 4, 6),
+    "write-1M": Row("write", "1M", 1, 4, 6),
 }
 
 Measure = Callable[[lst.Session, list[Guest], Row, int], list[list[float]]]
@@ -87,7 +87,7 @@ def sample(measure: Measure, rows: list[str], drivers: list[str], repeats: int) 
     with cluster.temporary([drivers[0]] * 2, machine) as booted:
         guests = booted.guests
         for name in drivers:
-            print(f"Measuring {measure.__name__}: {name} to {name}", flush=True)
+            print(f"Counting {measure.__name__}: {name} to {name}", flush=True)
             driver.use(guests, [name, name])
             lnet.up(guests)
             lst.load(guests)

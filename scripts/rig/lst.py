@@ -34,7 +34,7 @@ class Work:
     size: str = ""
     concurrency: int = 1
     loops: int = 1
-    check: str = "full"
+    checked: bool = True
 
     @property
     def count(self) -> int:
@@ -46,7 +46,8 @@ class Work:
 
     @property
     def arguments(self) -> str:
-        bulk = f" {self.operation} size={self.size} check={self.check}" if self.size else ""
+        check = " check=full" if self.checked else ""
+        bulk = f" {self.operation} size={self.size}{check}" if self.size else ""
         return f"--loop {self.loops} --concurrency {self.concurrency} {self.test}{bulk}"
 
 

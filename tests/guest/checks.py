@@ -89,6 +89,10 @@ def assert_regions_sound(guest: Guest, module: str) -> regions.History:
     return history
 
 
+def assert_logged(guest: Guest, module: str, word: str) -> None:
+    assert any(word in line for line in driver.log_lines(guest, f"{module}: "))
+
+
 def assert_peer_news(guest: Guest, module: str, address: str, *, lost: int, back: int) -> None:
     losses = driver.log_lines(guest, f"{module}: lost peer {address}@o2ib: ")
     returns = driver.log_lines(guest, f"{module}: peer {address}@o2ib is back")

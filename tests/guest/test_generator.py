@@ -151,9 +151,9 @@ def test_unload_while_serving(guests: list[Guest]) -> None:
 def test_bad_options_are_named(guests: list[Guest]) -> None:
     guest = guests[0]
     assert guest.attempt(f"modprobe {GENERATOR} tos=300").status != 0
-    assert driver.log_lines(guest, "tos")
+    checks.assert_logged(guest, GENERATOR, "tos")
     for name, value in (("ib_mtu", 1000), ("service", 70000)):
         guest.run(f"modprobe {GENERATOR} {name}={value}")
         assert guest.attempt(f"echo up {guest.address} >{CONTROL}").status != 0
-        assert driver.log_lines(guest, name)
+        checks.assert_logged(guest, GENERATOR, name)
         driver.unload([guest])

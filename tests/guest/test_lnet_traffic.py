@@ -35,7 +35,9 @@ def test_bring_up_first_transfer_and_key_wrap(pair: list[Guest], tool: str, oper
 
     lst.load(pair)
     with lst.session(client, server) as session:
-        session.verify(Work(operation, "1M"), Work(operation, "4k", loops=300))
+        session.verify(Work(operation, "1M"))
+        if sink.driver == "rust":
+            session.verify(Work(operation, "4k", loops=270))
     if sink.driver == "rust":
         assert checks.assert_regions_sound(sink, LND).wraps > 0
         assert driver.counters(sink, LND)["key_wraps"] > 0

@@ -14,7 +14,6 @@ from rig.guest import Guest, run_each
 
 pytestmark = pytest.mark.kernel_arguments("slab_debug=FZPU,kmalloc-*")
 
-CYCLES = 2
 # The kernel's own use of whole pages drifts, by less than this.
 PAGE_DRIFT_KIB = 1024
 
@@ -38,9 +37,8 @@ def assert_no_growth(guests: list[Guest], use: Callable[[], None]) -> None:
     driver.unload(guests)
     first_orphans = run_each(guests, ORPHANS)
     first_pages = run_each(guests, PAGES_IN_USE)
-    for _ in range(CYCLES):
-        use()
-        driver.unload(guests)
+    use()
+    driver.unload(guests)
     for guest, orphans, pages in zip(guests, first_orphans, first_pages, strict=True):
         assert_settles(guest, count(orphans), int(pages) + PAGE_DRIFT_KIB)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+import checks
 from rig import driver, lnet
 from rig.driver import GENERATOR, LND
 from rig.guest import Guest, run_each
@@ -66,11 +67,11 @@ def test_net_show_matches_c(pair: list[Guest], options: str) -> None:
 def test_bad_values_are_named(pair: list[Guest]) -> None:
     guest = pair[0]
     assert guest.attempt(f"modprobe {LND} tos=300").status != 0
-    assert driver.log_lines(guest, "tos")
+    checks.assert_logged(guest, LND, "tos")
     for name, value in (("ib_mtu", 1000), ("service", 70000)):
         guest.run(f"modprobe {LND} {name}={value}")
         assert guest.attempt(lnet.LNETCTL_UP).status != 0
-        assert any(LND in line for line in driver.log_lines(guest, name))
+        checks.assert_logged(guest, LND, name)
         driver.unload([guest])
 
 
@@ -82,4 +83,4 @@ def test_bad_interface_is_named(pair: list[Guest], interface: str) -> None:
     guest = pair[0]
     guest.run(lnet.load_text(lnet_options=f"networks=o2ib({interface})"))
     assert guest.attempt(lnet.LCTL_UP).status != 0
-    assert any(LND in line for line in driver.log_lines(guest, interface))
+    checks.assert_logged(guest, LND, interface)
