@@ -6,7 +6,7 @@ use core::{ffi::CStr, net::Ipv4Addr, ptr::NonNull};
 
 use kernel::{device::Device, error::to_result, prelude::*, types::ForeignOwnable};
 
-use super::{narrow, widen, LndTunables, NetTunables, WireHeader, IPV4_NID_SIZE};
+use super::{narrow, widen, LndTunables, NetTunables, WireHeader, ESHUTDOWN, IPV4_NID_SIZE};
 use crate::os::{net::Namespace, Loan};
 
 /// LNet's choice of timeout, in seconds.
@@ -96,7 +96,7 @@ impl<R: ForeignOwnable + Send> Ni<R> {
     ) -> Result<(), c_int> {
         // A message takes a reference to its interface, and a deletion waits for the last one.
         if self.state() != bindings::LNET_NI_STATE_ACTIVE {
-            return Err(-(kernel::bindings::ESHUTDOWN as c_int));
+            return Err(ESHUTDOWN);
         }
         let mut host_header = bindings::lnet_hdr::default();
         let private = receive.into_foreign();
@@ -131,9 +131,8 @@ impl<R: ForeignOwnable + Send> Ni<R> {
     /// Steers LNet away from this interface, or back to it, and tells its peers.
     pub(crate) fn set_link_down(&self, down: bool) {
         // SAFETY: The interface is alive.
-        let was_down =
-            unsafe { bindings::lnet_set_link_fatal_state(self.as_raw(), down.into()) } != 0;
-        if was_down != down && self.state() == bindings::LNET_NI_STATE_ACTIVE {
+        let was = unsafe { bindings::lnet_set_link_fatal_state(self.as_raw(), down.into()) };
+        if (was != 0) != down && self.state() == bindings::LNET_NI_STATE_ACTIVE {
             // SAFETY: LNet is running, since it has an active interface.
             unsafe { bindings::lnet_mark_ping_buffer_for_update() };
         }

@@ -18,6 +18,10 @@ pub(crate) use tunables::{LndTunables, NetTunables};
 /// An LNet header in wire form.
 pub(crate) type WireHeader = [u8; size_of::<bindings::lnet_hdr_nid4>()];
 
+// The `kernel` crate has no names for these.
+const EOPNOTSUPP: i32 = (kernel::bindings::EOPNOTSUPP as i32).wrapping_neg();
+const ESHUTDOWN: i32 = (kernel::bindings::ESHUTDOWN as i32).wrapping_neg();
+
 /// The size field of a NID with an IPv4 address.
 const IPV4_NID_SIZE: u8 = 0;
 

@@ -16,6 +16,7 @@ use kernel::{
 
 use super::{
     control, orphans, tunables, Answer, LndTunables, Message, NetTunables, Ni, Request, Starting,
+    EOPNOTSUPP,
 };
 use crate::os::{log, Lender};
 
@@ -119,8 +120,8 @@ unsafe fn interface<'a, T: Lnd>(ni: *mut bindings::lnet_ni) -> &'a T::Interface 
 unsafe extern "C" fn startup<T: Lnd>(ni: *mut bindings::lnet_ni) -> c_int {
     from_result(|| {
         // SAFETY: The net's LND is the table, which is alive while it is registered.
-        let table =
-            Arc::from(unsafe { ArcBorrow::from_raw((*(*ni).ni_net).net_lnd.cast::<Table<T>>()) });
+        let table = unsafe { ArcBorrow::from_raw((*(*ni).ni_net).net_lnd.cast::<Table<T>>()) };
+        let table = Arc::from(table);
         let slot = KBox::new_uninit(GFP_KERNEL)?;
         // SAFETY: The lender is dropped before this call fails, or before `shutdown` returns.
         let lender = Lender::new(unsafe { Ni::new(NonNull::new(ni).ok_or(EINVAL)?) })?;
@@ -245,7 +246,7 @@ unsafe extern "C" fn get_tunables<T: Lnd>(
     if (command as u32, attribute as u32)
         != (bindings::LNET_CMD_NETS, bindings::LNET_NET_LOCAL_NI_ATTR_LND_TUNABLES)
     {
-        return -(kernel::bindings::EOPNOTSUPP as c_int);
+        return EOPNOTSUPP;
     }
     // SAFETY: For this attribute, the data is an interface. LNet is building `message`.
     from_result(|| unsafe {
@@ -264,12 +265,11 @@ unsafe extern "C" fn set_tunable(
     all: *mut c_void,
 ) -> c_int {
     if command as u32 != bindings::LNET_CMD_NETS {
-        return -(kernel::bindings::EOPNOTSUPP as c_int);
+        return EOPNOTSUPP;
     }
     // SAFETY: A value is null or an attribute of the request.
-    if value.is_null()
-        || unsafe { bindings::c_nla_type(value) } as u32 != bindings::LN_SCALAR_ATTR_INT_VALUE
-    {
+    let kind = (!value.is_null()).then(|| unsafe { bindings::c_nla_type(value) } as u32);
+    if kind != Some(bindings::LN_SCALAR_ATTR_INT_VALUE) {
         return EINVAL.to_errno();
     }
     // SAFETY: `nla_get_s64` copies no more than the attribute holds. For this command the data is

@@ -9,6 +9,8 @@ use kernel::{
 
 use super::{counters::Counter, Pages, Span};
 
+const PAGE: u32 = PAGE_SIZE as u32;
+
 /// A buffer in pages that were allocated one by one.
 ///
 /// # Invariants
@@ -31,9 +33,8 @@ impl PageBuffer {
         while buffer.len < len {
             let page = Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?;
             let bv_page = page.as_ptr();
-            let bv_offset = start(buffer.pages.len()) % PAGE_SIZE as u32;
-            let bv_len =
-                (PAGE_SIZE as u32).wrapping_sub(bv_offset).min(len.wrapping_sub(buffer.len));
+            let bv_offset = start(buffer.pages.len()) % PAGE;
+            let bv_len = PAGE.wrapping_sub(bv_offset).min(len.wrapping_sub(buffer.len));
             buffer.pages.push(page, GFP_KERNEL)?;
             buffer.vectors.push(bindings::bio_vec { bv_page, bv_len, bv_offset }, GFP_KERNEL)?;
             buffer.len = buffer.len.wrapping_add(bv_len);
@@ -107,8 +108,8 @@ pub(crate) struct Labelled<T> {
     pub(crate) buffer: PageBuffer,
 }
 
-// SAFETY: The buffer keeps the promise, and replacing it takes `&mut self`.
 #[cfg(not(lnet))]
+// SAFETY: The buffer keeps the promise, and replacing it takes `&mut self`.
 unsafe impl<T> Pages for Labelled<T> {
     fn span(&self) -> Span<'_> {
         self.buffer.span()

@@ -2,18 +2,14 @@
 
 //! The connection manager's id for one connection.
 
-use core::{
-    marker::PhantomData,
-    net::SocketAddrV4,
-    ptr::{null_mut, NonNull},
-};
+use core::{marker::PhantomData, net::SocketAddrV4, ptr::NonNull};
 
 use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Atomic, Full},
-        Arc, ArcBorrow,
+        atomic::{Acquire, Atomic, Full},
+        Arc, ArcBorrow, UniqueArc,
     },
 };
 
@@ -137,7 +133,7 @@ impl CmId {
         let context = Context { endpoint, state: Atomic::new(state::RESOLVED), passive: true };
         let context = KBox::new(context, GFP_KERNEL)?;
         // Nothing may fail once `Owned` exists: dropping it here would wait for this handler.
-        let slot = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL)?;
+        let slot = UniqueArc::new_uninit(GFP_KERNEL)?;
         // SAFETY: The handler's mutex is held, so no event reads these fields.
         unsafe {
             (*raw.as_ptr()).context = core::ptr::from_ref(&*context).cast_mut().cast();
@@ -246,9 +242,10 @@ impl<'a> Handler<'a> {
 
     /// The path record, once it is fixed. iWARP has none.
     fn path(&self) -> Option<NonNull<bindings::sa_path_rec>> {
-        let resolved = self.context.state.load(kernel::sync::atomic::Acquire) != state::UNRESOLVED;
+        let resolved = self.context.state.load(Acquire) != state::UNRESOLVED;
         // SAFETY: The id is alive.
-        NonNull::new(if resolved { unsafe { (*self.raw).route.path_rec } } else { null_mut() })
+        let path = resolved.then(|| unsafe { (*self.raw).route.path_rec })?;
+        NonNull::new(path)
     }
 
     /// The path MTU in bytes, or 0 if there is none.

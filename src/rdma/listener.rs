@@ -98,8 +98,8 @@ impl Listener {
         // SAFETY: Binding has fixed these fields. A wildcard or loopback address leaves no device.
         let (device, port) = unsafe { ((*raw.as_ptr()).device, (*raw.as_ptr()).port_num) };
         // SAFETY: `Self` drops the lender before the id.
-        let lender =
-            Lender::new(unsafe { Device::new(NonNull::new(device).ok_or(ENODEV)?, port) })?;
+        let port = unsafe { Device::new(NonNull::new(device).ok_or(ENODEV)?, port) };
+        let lender = Lender::new(port)?;
 
         // SAFETY: The handler is boxed, and `drop` unregisters it.
         unsafe {

@@ -102,7 +102,7 @@ impl Dma {
         unsafe {
             match self.device_memory {
                 Some(memory) => {
-                    drop((memory.unmap)(device.dma_device(), list, self.entries, direction))
+                    (memory.unmap)(device.dma_device(), list, self.entries, direction);
                 }
                 None => bindings::c_ib_dma_unmap_sg(device.as_raw(), list, self.entries, direction),
             }
@@ -191,11 +191,8 @@ impl QueuePair {
                 }
             }
             // SAFETY: As above.
-            Ok((
-                entries,
-                unsafe { bindings::c_ib_dma_map_sg(device.as_raw(), list, entries, raw) },
-                None,
-            ))
+            let runs = unsafe { bindings::c_ib_dma_map_sg(device.as_raw(), list, entries, raw) };
+            Ok((entries, runs, None))
         };
         let (entries, runs, device_memory) = match map() {
             Ok((entries, runs @ 1.., device_memory)) => (entries, runs as usize, device_memory),

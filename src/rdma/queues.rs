@@ -15,6 +15,8 @@ use kernel::{
 
 use super::{created, CmId, Domain};
 
+const ENTRY_SIZE: usize = size_of::<bindings::ib_cqe>();
+
 /// The sizes of a queue pair.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizes {
@@ -133,9 +135,9 @@ impl Queues {
             qp_type: bindings::IB_QPT_RC,
             ..Default::default()
         };
-        // SAFETY: The id is resolved and has no queue pair. The call refuses a domain of another
-        // device.
         id.create_queue_pair(|| {
+            // SAFETY: The id is resolved and has no queue pair. The call refuses a domain of
+            // another device.
             to_result(unsafe {
                 bindings::rdma_create_qp(id.as_raw(), domain.as_raw(), &mut attributes)
             })
@@ -190,11 +192,11 @@ unsafe extern "C" fn completed(cq: *mut bindings::ib_cq, wc: *mut bindings::ib_w
     // SAFETY: The context outlives the queue, and the completion outlives this call.
     let (context, wc) = unsafe { (&*(*cq).cq_context.cast::<Context>(), &*wc) };
     // SAFETY: The core has just called through this member of the union.
-    let offset =
-        unsafe { wc.__bindgen_anon_1.wr_cqe }.addr().wrapping_sub(context.entries.as_ptr().addr());
+    let entry = unsafe { wc.__bindgen_anon_1.wr_cqe };
+    let offset = entry.addr().wrapping_sub(context.entries.as_ptr().addr());
     context.id.context().endpoint.as_arc_borrow().completion(Completion {
         queue: context.serial,
-        entry: offset / size_of::<bindings::ib_cqe>(),
+        entry: offset / ENTRY_SIZE,
         status: wc.status,
         vendor: wc.vendor_err,
         len: wc.byte_len,
