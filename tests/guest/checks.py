@@ -90,7 +90,8 @@ def assert_regions_sound(guest: Guest, module: str) -> regions.History:
 
 
 def assert_logged(guest: Guest, module: str, word: str) -> None:
-    assert any(word in line for line in driver.log_lines(guest, f"{module}: "))
+    lines = driver.log_lines(guest, f"{module}: ")
+    assert any(word in line for line in lines), f"no line names {word}: {lines}"
 
 
 def assert_peer_news(guest: Guest, module: str, address: str, *, lost: int, back: int) -> None:

@@ -9,6 +9,8 @@ from rig import driver, host, qemu
 from rig.cluster import Cluster
 from rig.guest import Guest
 
+pytest.register_assert_rewrite("checks")
+
 PAIRS = ("rust-rust", "rust-c", "c-rust")
 
 
