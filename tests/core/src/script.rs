@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One end, against a peer that does only what a test writes by hand.
+
+use std::collections::VecDeque;
+
+use proto::{
+    wire::{Fragment, Window},
+    CmEvent,
+};
+
+use crate::{
+    pair::LIVELOCK,
+    raw::{field, kind, Pen},
+    Config, End, Remote, A, B,
+};
+
+const KEY: u32 = 0xcafe_0142;
+
+#[derive(Default)]
+struct Puppet {
+    inbox: VecDeque<Vec<u8>>,
+    sink: Vec<(Fragment, Vec<u8>)>,
+}
+
+impl Remote for Puppet {
+    fn on_write(&mut self, to: Window, bytes: &[u8]) {
+        assert_eq!(to.key, KEY, "wrong key");
+        let (fragment, memory) = (self.sink.iter_mut())
+            .rfind(|(fragment, _)| fragment.address <= to.fragment.address)
+            .expect("write outside the sink");
+        let start = (to.fragment.address - fragment.address) as usize;
+        let target = memory.get_mut(start..start + bytes.len());
+        target.expect("write past a fragment").copy_from_slice(bytes);
+    }
+
+    fn on_send(&mut self, bytes: &[u8]) {
+        assert_eq!(field(bytes, 8, 4), bytes.len() as u64, "ibm_nob is not the length sent");
+        self.inbox.push_back(bytes.to_vec());
+    }
+}
+
+/// A listener under test, and the peer that has dialled it.
+pub struct Script {
+    /// The listener.
+    pub end: End,
+    /// Writes the peer's messages.
+    pub pen: Pen,
+    puppet: Puppet,
+}
+
+impl Script {
+    /// Connected with defaults at both ends.
+    pub fn new() -> Self {
+        Self::connect(Config::depth(8), Pen::new(A, B), 8, 256)
+    }
+
+    /// Connected by a peer that offers `depth` and `fragments`.
+    pub fn connect(config: Config, pen: Pen, depth: u16, fragments: u16) -> Self {
+        let request = pen.greeting(kind::CONNREQ, depth, fragments, 4096);
+        let (mut end, _) = End::listener(config, &request);
+        end.event(CmEvent::Established(&[]));
+        let mut script = Self { end, pen, puppet: Puppet::default() };
+        script.settle();
+        script
+    }
+
+    /// Runs until nothing is left to do.
+    pub fn settle(&mut self) {
+        let Self { end, puppet, .. } = self;
+        let mut step =
+            || end.poll_receive() || end.work() || end.device().execute(puppet) || end.poll_chain();
+        assert!((0..LIVELOCK).any(|_| !step()), "the connection never goes quiet");
+    }
+
+    /// Lets time pass, and settles.
+    pub fn wait(&mut self, seconds: u64) {
+        self.end.cx.now.0 += seconds * 1000;
+        self.settle();
+    }
+
+    /// Sends a message from the peer, and settles.
+    pub fn say(&mut self, message: Vec<u8>) {
+        self.end.device().on_send(&message);
+        self.settle();
+    }
+
+    /// Settles, and takes all that the peer has received.
+    pub fn heard(&mut self) -> Vec<Vec<u8>> {
+        self.settle();
+        self.puppet.inbox.drain(..).collect()
+    }
+
+    /// Takes the one message that the peer has received, which must be of this kind.
+    #[track_caller]
+    pub fn hear(&mut self, kind: u8) -> Vec<u8> {
+        let mut heard = self.heard();
+        assert_eq!(heard.iter().map(|message| message[6]).collect::<Vec<_>>(), [kind]);
+        heard.remove(0)
+    }
+
+    /// Opens a sink of `len` bytes in `count` scattered fragments from address 0, and returns its
+    /// descriptor. Their edges are odd, so none is at a page boundary of an even source.
+    pub fn open_sink(&mut self, len: u32, count: u32) -> Vec<u8> {
+        let edge = |index: u32| match index {
+            0 => 0,
+            _ if index == count => len,
+            _ => (len / count * index) | 1,
+        };
+        let fragments: Vec<_> = (0..count)
+            .map(|at| Fragment { address: u64::from(at) << 24, len: edge(at + 1) - edge(at) })
+            .collect();
+        self.puppet.sink = fragments.iter().map(|f| (*f, vec![0; f.len as usize])).collect();
+        self.pen.descriptor(KEY, &fragments)
+    }
+
+    /// What the peer's sink holds.
+    pub fn sink(&self) -> Vec<u8> {
+        self.puppet.sink.iter().map(|(_, memory)| &memory[..]).collect::<Vec<_>>().concat()
+    }
+
+    /// Writes `bytes` to the sink whose descriptor lies at an offset in `message`.
+    pub fn fill(&mut self, message: &[u8], at: usize, bytes: &[u8]) {
+        assert_eq!(field(message, at + 4, 4), 1, "only one fragment suits every peer");
+        let (key, len) = (field(message, at, 4) as u32, field(message, at + 8, 4) as u32);
+        assert!(bytes.len() <= len as usize, "the sink is too small");
+        let fragment = Fragment { address: field(message, at + 12, 8), len };
+        self.end.device().on_write(Window { key, fragment }, bytes);
+    }
+}
+
+impl Default for Script {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Empty pools, failing calls, and closing at any moment.
+
+use proto::{Cause, Errno, Health, Outcome};
+use sim::{Call, Heap, Job, Move, Pair, Script, Tag, MIB};
+
+use crate::{failed, received, SENT};
+
+fn mixed_traffic(pair: &mut Pair) -> Vec<Tag> {
+    let jobs = [Job::immediate(100), Job::put(40_000), Job::get(40_000), Job::put(5000)];
+    jobs.into_iter().flat_map(|job| [pair.a.send(job), pair.b.send(job)]).collect()
+}
+
+#[test]
+fn a_source_does_without_a_region() {
+    let mut pair = Pair::new(8);
+    pair.a.device().region_limit = Some(0);
+    let tag = pair.a.send(Job::put(MIB));
+    pair.finish();
+    assert_eq!(pair.b.outcome(tag), received(MIB));
+}
+
+#[test]
+fn a_sink_waits_for_its_pool_without_holding_up_other_traffic() {
+    let mut pair = Pair::new(8);
+    pair.b.device().region_limit = Some(0);
+    let [put, get] = [Job::put(8192), Job::get(8192)].map(|job| pair.a.send(job));
+    pair.settle();
+    assert_eq!((pair.b.outcome(put), pair.a.outcome(get)), (None, received(8192)));
+    pair.b.device().region_limit = None;
+    pair.b.core.resume(&pair.b.cx);
+    pair.finish();
+    assert_eq!(pair.b.outcome(put), received(8192));
+}
+
+#[test]
+fn one_region_at_each_end_is_enough() {
+    let mut pair = Pair::new(8);
+    (0..2).for_each(|side| pair.end(side).device().region_limit = Some(1));
+    let tags: Vec<_> = (0..10).flat_map(|_| mixed_traffic(&mut pair)).collect();
+    pair.finish();
+    assert!(tags.iter().all(|tag| matches!(pair.a.outcome(*tag), Some(Outcome::Done { .. }))));
+}
+
+#[test]
+fn a_failed_mapping_fails_only_its_message_and_the_peer_is_told() {
+    let [local, remote] = [Health::LocalError, Health::RemoteError].map(|h| failed(Errno::EIO, h));
+    for (job, side, expected) in [
+        (Job::put(8192), 0, [local, remote]),
+        (Job::put(8192), 1, [remote, local]),
+        (Job::get(8192), 0, [local, None]),
+        (Job::get(8192), 1, [remote, local]),
+    ] {
+        let mut pair = Pair::new(8);
+        pair.end(side).device().fault = Some((Call::Map, 0));
+        let [first, second] = [job; 2].map(|job| pair.a.send(job));
+        pair.finish();
+        assert_eq!([pair.a.outcome(first), pair.b.outcome(first)], expected);
+        assert!([pair.a.outcome(second), pair.b.outcome(second)].contains(&received(8192)));
+    }
+}
+
+#[test]
+fn each_device_call_may_fail_and_only_a_failed_post_closes() {
+    for call in Call::ALL {
+        for successes in 0.. {
+            let mut pair = Pair::new(2);
+            pair.a.device().fault = Some((call, successes));
+            mixed_traffic(&mut pair);
+            pair.finish();
+            if pair.a.device().fault.is_some() {
+                assert!(successes > 0, "{call:?} was never made");
+                break;
+            }
+            match call {
+                Call::Copy | Call::Map | Call::Attach => assert_eq!(pair.a.cause, None),
+                _ => assert!(matches!(pair.a.cause, Some(Cause::Local(_, Errno::EIO))), "{call:?}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn without_memory_a_backlog_is_refused_and_the_rest_moves() {
+    let mut pair = Pair::new(8);
+    Heap::allow(0);
+    let tags: Vec<_> = (0..100).map(|_| [0, 1].map(|s| pair.end(s).send(Job::put(5000)))).collect();
+    pair.finish();
+    Heap::allow(usize::MAX);
+    assert_eq!((pair.a.cause, pair.b.cause), (None, None));
+    assert_eq!(pair.a.outcome(tags[7][0]), SENT);
+    assert_eq!(pair.a.outcome(tags[99][0]), failed(Errno::ENOMEM, Health::LocalDropped));
+}
+
+#[test]
+fn closing_at_any_step_returns_every_message() {
+    // Completions may still be polled between the close and the teardown.
+    for (side, late_polls) in [(0, 0), (1, 0), (0, 20), (1, 20)] {
+        for steps in 0.. {
+            let mut pair = Pair::new(2);
+            let tags = mixed_traffic(&mut pair);
+            let quiet = pair.run(steps);
+            pair.end(side).core.close(Cause::Requested);
+            for what in [Move::Execute, Move::PollChain, Move::PollReceive].repeat(late_polls) {
+                pair.step(side, what);
+            }
+            pair.finish();
+            assert_eq!(pair.end(side).cause, Some(Cause::Requested));
+            assert!(pair.end(1 - side).cause.is_some());
+            assert!(pair.a.outcome(tags[6]).is_some());
+            if quiet {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_close_blames_by_how_far_each_message_had_come() {
+    let mut script = Script::new();
+    let awaiting = script.end.send(Job::put(8192));
+    script.settle();
+    let tags: Vec<_> = (0..8).map(|_| script.end.send(Job::immediate(8))).collect();
+    script.end.core.close(Cause::Disconnected);
+    script.end.work();
+    assert_eq!(script.end.outcome(awaiting), failed(Errno::ECONNABORTED, Health::Blameless));
+    assert_eq!(script.end.outcome(tags[0]), failed(Errno::EIO, Health::RemoteDropped));
+    assert_eq!(script.end.outcome(tags[7]), failed(Errno::ECONNABORTED, Health::LocalError));
+}
+
+#[test]
+fn parked_receives_can_be_answered_after_the_close() {
+    let mut pair = Pair::new(8);
+    pair.b.parking = true;
+    let tags = [Job::immediate(9), Job::put(8192), Job::get(8192)].map(|job| pair.a.send(job));
+    pair.settle();
+    pair.b.core.close(Cause::Requested);
+    pair.finish();
+    while pair.b.unpark(0) {}
+    let aborted = failed(Errno::ECONNABORTED, Health::Blameless);
+    assert_eq!(tags.map(|tag| pair.b.outcome(tag)), [received(9), aborted, aborted]);
+}

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The protocol core's tests. Expected values are those of the C driver's wire protocol and of
+//! LNet's contract with its drivers.
+
+mod codec;
+mod credits;
+mod deadlines;
+mod faults;
+mod foreign;
+mod handshake;
+mod options;
+mod peer;
+mod random;
+mod setup;
+mod transfers;
+mod violations;
+
+use proto::Outcome;
+
+const SENT: Option<Outcome> = received(0);
+
+const fn received(received: u32) -> Option<Outcome> {
+    Some(Outcome::Done { received })
+}
+
+const fn failed(errno: proto::Errno, health: proto::Health) -> Option<Outcome> {
+    Some(Outcome::Failed(errno, health))
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When to dial, when to give up, and what to tell LNet and the administrator.
+
+use proto::{
+    handshake::{Agreement, Offer},
+    options::Settings,
+    wire::Endpoint,
+    Carrier, Cause, Context, Dial, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
+    Verdict, Violation,
+};
+use sim::{settings, Heap, A, B, CONTEXT};
+
+use crate::handshake::reject;
+
+const BROKEN: Cause = Cause::Completion { status: 12, vendor: 0 };
+
+/// A peer whose connections are numbered from 0, in the order in which they are added.
+struct Rig {
+    peer: proto::Peer<(), u32, Heap>,
+    settings: Settings,
+    cx: Context,
+    added: u32,
+}
+
+impl Rig {
+    fn new(conns_per_peer: u8) -> Self {
+        let settings = Settings { conns_per_peer, ..settings(32) };
+        Self { peer: Default::default(), settings, cx: CONTEXT, added: 0 }
+    }
+
+    fn add(&mut self, dialled: bool) -> u32 {
+        self.peer.add(self.added, dialled).unwrap();
+        self.added += 1;
+        self.added - 1
+    }
+
+    fn send(&mut self) -> Vec<Dial> {
+        let dials: Vec<_> = self.peer.dials(self.cx.now, &self.settings, &self.cx).collect();
+        dials.iter().for_each(|_| _ = self.add(true));
+        let outgoing = Outgoing { message: (), carrier: Carrier::Immediate, since: self.cx.now };
+        assert!(self.peer.hold(outgoing).is_ok());
+        dials
+    }
+
+    /// Returns whether the peer is back, the connections superseded, and the messages let go.
+    fn establish(&mut self, connection: u32, incarnation: u64) -> (bool, Vec<u32>, usize) {
+        let terms = Offer::new(&self.settings).terms;
+        let agreement = Agreement { local: A, peer: Endpoint { incarnation, ..B }, terms };
+        let mut old = Vec::new();
+        let back = self.peer.established(&connection, &agreement, |c| old.push(*c));
+        (back, old, count(self.peer.take_waiting()))
+    }
+
+    fn end(&mut self, connection: u32, cause: Cause) -> Verdict<(), Heap> {
+        let verdict = self.peer.ended(&connection, &cause, &self.settings, &self.cx);
+        verdict.redial.inspect(|_| _ = self.add(true));
+        verdict
+    }
+
+    fn routes(&mut self, count: usize) -> Vec<u32> {
+        let mut routes: Vec<_> = (0..count).filter_map(|_| self.peer.route().copied()).collect();
+        routes.sort();
+        routes
+    }
+}
+
+fn count(mut queue: proto::Queue<Outgoing<()>, Heap>) -> usize {
+    std::iter::from_fn(|| queue.pop()).count()
+}
+
+#[test]
+fn conns_per_peer_are_dialled_once_and_used_in_turn() {
+    let mut rig = Rig::new(4);
+    assert_eq!((rig.send().len(), rig.send().len(), rig.routes(1)), (4, 0, vec![]));
+    assert_eq!(rig.establish(0, 1).2, 2);
+    assert_eq!(rig.routes(2), [0, 0]);
+    let accepted = rig.add(false);
+    (1..=accepted).for_each(|connection| _ = rig.establish(connection, 1));
+    assert_eq!(rig.routes(5), [0, 1, 2, 3, 4]);
+    rig.peer.closing(&2);
+    assert_eq!(rig.routes(4), [0, 1, 3, 4]);
+    assert_eq!(rig.end(2, BROKEN).redial, None);
+}
+
+#[test]
+fn waiting_messages_survive_a_negotiation_on_every_connection() {
+    let mut rig = Rig::new(4);
+    for (connection, dial) in (0..).zip(rig.send()) {
+        let verdict = rig.end(connection, Cause::Rejected(reject(7, 8, 257), dial.offer));
+        let redial = verdict.redial.unwrap();
+        assert_eq!((redial.offer.terms.depth, redial.not_before), (8, CONTEXT.now));
+        assert_eq!(
+            (verdict.report, verdict.down, count(verdict.failed)),
+            (Report::Nothing, false, 0)
+        );
+        assert_eq!(rig.establish(4 + connection, 1).2, usize::from(connection == 0));
+    }
+}
+
+#[test]
+fn a_stale_queue_pair_is_retried() {
+    let mut rig = Rig::new(1);
+    let dial = rig.send()[0];
+    assert_eq!(rig.end(0, Cause::StaleQueuePair).redial, Some(dial));
+}
+
+#[test]
+fn endless_rejects_slow_down_and_end_at_the_deadline() {
+    for reason in [1, 5] {
+        let mut rig = Rig::new(1);
+        let cause = Cause::Rejected(reject(reason, 0, 0), rig.send()[0].offer);
+        let mut pauses = Vec::new();
+        let verdict = loop {
+            let verdict = rig.end(rig.added - 1, cause);
+            let Some(dial) = verdict.redial else { break verdict };
+            pauses.push(dial.not_before.millis_since(rig.cx.now));
+            rig.cx.now = dial.not_before;
+            assert!(pauses.len() < 70 && rig.peer.connections().count() == 1);
+        };
+        assert!(pauses[..10] == [0; 10] && pauses[12..].iter().all(|pause| *pause == 1000));
+        assert!((49..=50).contains(&rig.cx.now.since(CONTEXT.now).0));
+        assert_eq!(verdict.outcome, Outcome::Failed(Errno::ECONNREFUSED, Health::RemoteDropped));
+        assert_eq!((count(verdict.failed), rig.peer.is_idle()), (1, true));
+    }
+}
+
+#[test]
+fn a_lost_race_leaves_the_messages_to_the_peers_attempt() {
+    let mut rig = Rig::new(1);
+    let offer = rig.send()[0].offer;
+    let theirs = rig.add(false);
+    let verdict = rig.end(0, Cause::Rejected(reject(1, 0, 0), offer));
+    assert_eq!((verdict.redial, verdict.report, verdict.down), (None, Report::Nothing, false));
+    assert_eq!(rig.establish(theirs, 1).2, 1);
+}
+
+#[test]
+fn a_restart_supersedes_the_old_connections_quietly() {
+    let mut rig = Rig::new(1);
+    let [old, older, new] = [(); 3].map(|()| rig.add(false));
+    assert_eq!((rig.establish(older, 1).1, rig.establish(old, 1).1), (vec![], vec![]));
+    assert_eq!(rig.establish(new, 2).1, [old, older]);
+    assert_eq!(rig.routes(2), [new, new]);
+    let verdict = rig.end(old, Cause::Superseded);
+    assert_eq!((verdict.report, verdict.down), (Report::Nothing, false));
+}
+
+#[test]
+fn a_peer_is_reported_lost_once_and_back_once() {
+    let mut rig = Rig::new(2);
+    for (first, report) in [(0, Report::Lost), (2, Report::Nothing)] {
+        rig.send();
+        let [early, last] = [first, first + 1].map(|attempt| rig.end(attempt, Cause::NoListener));
+        assert_eq!((early.report, early.down, count(early.failed)), (Report::Nothing, false, 0));
+        assert_eq!((last.report, last.down, count(last.failed)), (report, true, 1));
+    }
+    rig.send();
+    assert_eq!([4, 5].map(|connection| rig.establish(connection, 1).0), [true, false]);
+    let verdicts = [4, 5].map(|connection| rig.end(connection, BROKEN));
+    assert_eq!(
+        verdicts.map(|v| (v.report, v.down)),
+        [(Report::Failed, false), (Report::Lost, true)]
+    );
+}
+
+#[test]
+fn a_clean_disconnect_or_a_strangers_failure_is_no_death() {
+    let mut rig = Rig::new(1);
+    rig.send();
+    rig.establish(0, 1);
+    let verdict = rig.end(0, Cause::Disconnected);
+    assert_eq!((verdict.report, verdict.down), (Report::Nothing, false));
+    let stranger = rig.add(false);
+    assert!(!rig.end(stranger, BROKEN).down && !rig.peer.is_lost());
+}
+
+#[test]
+fn a_failed_attempt_blames_the_right_party() {
+    use {Errno as E, Health::*};
+    let refused = |reason| Cause::Rejected(reject(reason, 0, 0), Offer::new(&settings(32)));
+    for (cause, errno, health) in [
+        (Cause::Unreachable(Stage::Address, E::ETIMEDOUT), E::EHOSTUNREACH, NetworkTimeout),
+        (Cause::Unreachable(Stage::Route, E::EINVAL), E::EHOSTUNREACH, NetworkTimeout),
+        (Cause::NoListener, E::EHOSTUNREACH, NetworkTimeout),
+        (Cause::Unanswered(Stage::Handshake, Seconds(12)), E::ETIMEDOUT, NetworkTimeout),
+        (refused(2), E::ECONNREFUSED, RemoteDropped),
+        (refused(3), E::ECONNREFUSED, RemoteDropped),
+        (refused(9), E::ECONNREFUSED, RemoteDropped),
+        (Cause::Declined(3), E::ECONNREFUSED, RemoteDropped),
+        (Cause::Local("testing", E::ENOMEM), E::ENOMEM, LocalDropped),
+        (Cause::DeviceGone, E::ENETDOWN, LocalDropped),
+        (Cause::Protocol(Violation::Misaddressed), E::ECONNABORTED, LocalError),
+    ] {
+        let mut rig = Rig::new(1);
+        rig.send();
+        let verdict = rig.end(0, cause);
+        assert_eq!((verdict.redial, verdict.outcome), (None, Outcome::Failed(errno, health)));
+        assert_eq!(count(verdict.failed), 1, "{cause}");
+    }
+}
+
+#[test]
+fn without_memory_a_message_is_handed_back() {
+    let mut rig = Rig::new(1);
+    let outgoing = Outgoing { message: (), carrier: Carrier::Put, since: CONTEXT.now };
+    Heap::allow(0);
+    let refused = (rig.peer.hold(outgoing).is_err(), rig.peer.add(0, true).is_err());
+    Heap::allow(usize::MAX);
+    assert_eq!((refused, rig.peer.is_idle()), ((true, true), true));
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Making a connection: queue sizes, and events in any state.
+
+use proto::{Cause, CmEvent, CmStep, DeviceLimits, Errno, Stage};
+use sim::{
+    raw::{kind::*, Pen},
+    Call, Config, End, Heap, Job, Layout, Pair, A, B, MIB,
+};
+
+use crate::received;
+
+/// `peer_credits=128 concurrent_sends=256`.
+fn deep(limits: Option<DeviceLimits>, real_limit: Option<u32>) -> Config {
+    let mut config = Config::depth(128);
+    config.settings.concurrent_sends = 256;
+    (config.device.limits, config.device.real_limit) = (limits, real_limit);
+    config
+}
+
+fn limits(requests: u32, completions: u32) -> Option<DeviceLimits> {
+    Some(DeviceLimits { requests, completions, gather: 1 })
+}
+
+/// Fills the connection, and returns the depth that both ends agreed.
+fn working_depth(mut pair: Pair) -> u8 {
+    let depth = pair.a.agreement.unwrap().terms.depth;
+    assert_eq!(pair.b.agreement.unwrap().terms.depth, depth);
+    (pair.a.layout, pair.b.layout) = (Layout::Gaps(1000), Layout::Gaps(1000));
+    let large = pair.a.send(Job::put(MIB));
+    (0..200).for_each(|side| _ = pair.end(side % 2).send(Job::get(9000)));
+    pair.finish();
+    assert_eq!((pair.b.outcome(large), pair.a.cause), (received(MIB), None));
+    depth
+}
+
+#[test]
+fn depth_128_fits_a_device_of_8192_work_requests() {
+    let config = || deep(limits(8192, 32_767), Some(8192));
+    assert_eq!(working_depth(Pair::connect(config(), config())), 128);
+}
+
+#[test]
+fn the_depth_steps_down_on_a_small_or_boastful_device_at_either_end() {
+    for (limits, real) in [(limits(64, 32_767), None), (limits(8192, 128), None), (None, Some(64))]
+    {
+        for [a, b] in
+            [[deep(limits, real), deep(None, None)], [deep(None, None), deep(limits, real)]]
+        {
+            // Depth 30 is the most whose receives fit in 64 slots.
+            assert!((8..=30).contains(&working_depth(Pair::connect(a, b))));
+        }
+    }
+}
+
+#[test]
+fn depth_2_is_the_last_that_is_tried() {
+    assert_eq!(working_depth(Pair::connect(deep(None, Some(7)), deep(None, None))), 2);
+    let request = Pen::new(A, B).greeting(CONNREQ, 128, 256, 4096);
+    for (limits, real) in [(limits(6, 100), None), (None, Some(6))] {
+        let mut dialler = End::dialler(deep(limits, real));
+        let (listener, answer) = End::listener(deep(limits, real), &request);
+        assert_eq!((dialler.request(), answer), (None, None));
+        for mut end in [dialler, listener] {
+            end.work();
+            assert!(matches!(end.cause, Some(Cause::Local(..))));
+        }
+    }
+}
+
+#[test]
+fn a_receive_that_cannot_be_posted_ends_the_attempt() {
+    let mut end = End::dialler(Config::depth(8));
+    end.device().fault = Some((Call::PostReceive, 17));
+    assert_eq!(end.request(), None);
+    end.work();
+    assert!(matches!(end.cause, Some(Cause::Local(_, Errno::EIO))));
+}
+
+#[test]
+fn each_allocation_of_a_connect_may_fail() {
+    let answer = Pen::new(B, A).greeting(CONNACK, 8, 256, 4096);
+    let needed = (0..20).find(|allowed| {
+        let mut end = End::dialler(Config::depth(8));
+        Heap::allow(*allowed);
+        end.request();
+        end.event(CmEvent::Established(&answer));
+        end.work();
+        Heap::allow(usize::MAX);
+        let failed = matches!(end.cause, Some(Cause::Local(_, Errno::ENOMEM)));
+        assert_ne!(failed, end.core.is_established());
+        !failed
+    });
+    assert!(needed > Some(0));
+}
+
+#[test]
+fn data_that_overtakes_the_handshake_is_kept_in_order() {
+    let mut pair = Pair::half_open(Config::depth(8), Config::depth(8));
+    assert!(!pair.b.core.is_overtaken());
+    let tags = [1, 2, 3].map(|len| pair.a.send(Job::immediate(len)));
+    pair.b.parking = true;
+    pair.settle();
+    assert_eq!((pair.b.core.is_overtaken(), pair.b.parked()), (true, 0));
+    pair.b.event(CmEvent::Established(&[]));
+    pair.settle();
+    for (len, tag) in (1..).zip(tags) {
+        pair.b.unpark(0);
+        assert_eq!(pair.b.outcome(tag), received(len));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Waiting,
+    Dialling(Stage),
+    Accepting,
+    Established,
+    Closing,
+    Closed,
+}
+
+fn reach(state: State, answer: &[u8]) -> End {
+    if state == State::Accepting {
+        return End::listener(Config::depth(8), &Pen::new(A, B).greeting(CONNREQ, 8, 256, 4096)).0;
+    }
+    let mut end = End::dialler(Config::depth(8));
+    type Leave<'a> = &'a dyn Fn(&mut End);
+    let steps: [(State, Leave<'_>); 6] = [
+        (State::Waiting, &|end| _ = end.work()),
+        (State::Dialling(Stage::Address), &|end| _ = end.event(CmEvent::AddressResolved)),
+        (State::Dialling(Stage::Route), &|end| _ = end.event(CmEvent::RouteResolved)),
+        (State::Dialling(Stage::Handshake), &|end| {
+            end.event(CmEvent::Established(answer));
+            end.send(Job::get(8192));
+        }),
+        (State::Established, &|end| end.core.close(Cause::Requested)),
+        (State::Closing, &|end| _ = end.work()),
+    ];
+    steps.iter().take_while(|(from, _)| *from != state).for_each(|(_, leave)| leave(&mut end));
+    end
+}
+
+#[test]
+fn any_event_in_any_state_advances_closes_or_changes_nothing() {
+    use {CmEvent as E, State::*};
+    let answer = Pen::new(B, A).greeting(CONNACK, 8, 256, 4096);
+    let stages = [Stage::Address, Stage::Route, Stage::Handshake];
+    let others = [
+        E::AddressResolved,
+        E::RouteResolved,
+        E::Established(&answer),
+        E::Rejected(28, &[]),
+        E::Unreachable(Errno::ETIMEDOUT),
+        E::Disconnected,
+        E::DeviceRemoval,
+    ];
+    let events = [&others[..], &stages.map(|stage| E::Failed(stage, Errno::EIO))].concat();
+    for state in
+        [&[Waiting, Accepting, Established, Closing, Closed][..], &stages.map(Dialling)].concat()
+    {
+        for &event in &events {
+            let (advances, closes) = match (state, event) {
+                (Closing | Closed, _) => (false, true),
+                (Dialling(Stage::Address), E::AddressResolved)
+                | (Dialling(Stage::Route), E::RouteResolved)
+                | (Dialling(Stage::Handshake) | Accepting, E::Established(_)) => (true, false),
+                (Dialling(stage), E::Failed(failed, _)) => (false, stage == failed),
+                (Dialling(stage), E::Rejected(..)) => (false, stage == Stage::Handshake),
+                (Accepting, E::Failed(Stage::Handshake, _))
+                | (_, E::Rejected(..) | E::Unreachable(_) | E::Disconnected | E::DeviceRemoval) => {
+                    (false, true)
+                }
+                _ => (false, false),
+            };
+            let mut end = reach(state, &answer);
+            let ignored = [end.event(event), end.event(event)].map(|step| step == CmStep::Ignored);
+            assert_eq!(ignored, [!advances && !closes, !closes], "{event:?} in {state:?}");
+            end.work();
+            assert_eq!(end.cause.is_some(), closes, "{event:?} in {state:?}");
+            end.core.close(Cause::Requested);
+            end.work();
+            end.check_idle();
+            if matches!(state, Closing | Closed) {
+                assert_eq!(end.cause, Some(Cause::Requested));
+            }
+        }
+    }
+}
