@@ -132,10 +132,15 @@ impl End {
 
     /// Starts a job.
     pub fn send(&mut self, job: Job) -> Tag {
+        self.send_since(job, self.cx.now)
+    }
+
+    /// Starts a job that has been waiting for a connection.
+    pub fn send_since(&mut self, job: Job, since: Instant) -> Tag {
         let tag = self.next_tag;
         self.next_tag += 1;
         let message = self.lend(Message::request(tag, job, self.layout));
-        let outgoing = Outgoing { message, carrier: job.carrier, since: self.cx.now };
+        let outgoing = Outgoing { message, carrier: job.carrier, since };
         match self.core.send(outgoing, &self.cx) {
             Ok(()) => {}
             Err(Refusal::Failed(message, outcome)) => self.finish(message, outcome),

@@ -2,7 +2,7 @@
 
 //! What times out, when, and who gets the blame.
 
-use proto::{wire::Kind, Cause, CmEvent, Errno, Health, Seconds, Stage, Wait};
+use proto::{wire::Kind, Cause, CmEvent, Errno, Health, Instant, Seconds, Stage, Wait};
 use sim::{
     raw::{kind::*, Pen},
     Config, End, Job, Script, Tag, A, B,
@@ -61,6 +61,16 @@ fn a_send_that_never_completes_is_a_network_timeout() {
     end.work();
     assert!(matches!(end.cause, Some(Cause::TimedOut(Wait::Completion, Seconds(50), _))));
     assert_eq!(end.outcome(tag), failed(Errno::ECONNABORTED, Health::NetworkTimeout));
+}
+
+#[test]
+fn time_spent_waiting_for_the_connection_counts() {
+    let mut script = Script::new();
+    script.end.send_since(Job::put(8192), Instant(script.end.cx.now.0 - 30_000));
+    script.wait(19);
+    assert_eq!(script.end.cause, None);
+    script.wait(1);
+    assert!(matches!(script.end.cause, Some(Cause::TimedOut(_, Seconds(50), _))));
 }
 
 #[test]
