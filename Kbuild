@@ -15,6 +15,12 @@ ifneq ($(LUSTRE_TREE),)
 NOSTDINC_FLAGS += $(addprefix -I$(LUSTRE_TREE)/,lnet/include lustre/include include/uapi include)
 ccflags-y += -DO2IB_LNET -include $(LUSTRE_TREE)/config.h
 rustflags-y += --cfg lnet
+
+# The module refuses to load beside any other LNet. The --cfg makes a change rebuild it.
+lnet_info = $(shell PATH="$$PATH:/usr/sbin" modinfo -F $(1) $(LUSTRE_TREE)/lnet/lnet/lnet.ko)
+export O2IB_LNET_VERSION := $(call lnet_info,version)
+export O2IB_LNET_SRCVERSION := $(call lnet_info,srcversion)
+rustflags-y += --cfg 'lnet_build="$(O2IB_LNET_VERSION) $(O2IB_LNET_SRCVERSION)"'
 endif
 
 library = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta

@@ -23,6 +23,11 @@ bool c_lnet_md_is_gpu(struct lnet_libmd *md) { return lnet_md_is_gpu(md); }
 bool c_lnet_msg_is_routed(const struct lnet_msg *msg) { return msg->msg_routing || msg->msg_target_is_router; }
 size_t c_iov_iter_count(const struct iov_iter *iter) { return iov_iter_count(iter); }
 void c_lnet_ni_decref(struct lnet_ni *ni) { lnet_ni_decref(ni); }
+void c_lnet_ni_addref_locked(struct lnet_ni *ni, int cpt) { lnet_ni_addref_locked(ni, cpt); }
+void c_lnet_ni_decref_locked(struct lnet_ni *ni, int cpt) { lnet_ni_decref_locked(ni, cpt); }
+int c_lnet_net_lock_current(void) { return lnet_net_lock_current(); }
+void c_lnet_net_lock(int cpt) { lnet_net_lock(cpt); }
+void c_lnet_net_unlock(int cpt) { lnet_net_unlock(cpt); }
 
 int c_cfs_cpt_number(void) { return cfs_cpt_number(lnet_cpt_table()); }
 int c_cfs_cpt_weight(int cpt) { return cfs_cpt_weight(lnet_cpt_table(), cpt); }
@@ -31,6 +36,15 @@ unsigned int c_cfs_cpt_nth_cpu(int cpt, unsigned int n)
 {
 	return cpumask_nth(n, *cfs_cpt_cpumask(lnet_cpt_table(), cpt));
 }
+
+struct kobject *c_find_module_kobject(struct module *any, const char *name)
+{
+	return kset_find_obj(any->mkobj.kobj.kset, name);
+}
+
+#define module_of(object) (container_of(object, struct module_kobject, kobj)->mod)
+const char *c_module_version(struct kobject *object) { return module_of(object)->version; }
+const char *c_module_srcversion(struct kobject *object) { return module_of(object)->srcversion; }
 
 int c_nla_type(const struct nlattr *attr) { return nla_type(attr); }
 s64 c_nla_get_s64(const struct nlattr *attr) { return nla_get_s64(attr); }

@@ -8,9 +8,9 @@
 	X(service, int, 987, 0444, "RDMA CM port to listen on and to dial")	\
 	X(cksum, int, 0, 0644, "non-zero: checksum the messages sent")		\
 	X(timeout, int, 50, 0644, "seconds that a message may take; 0: LNet's choice") \
-	X(nscheds, int, 0, 0444, "scheduler threads per CPU partition")		\
+	X(nscheds, int, 0, 0444, "no effect")		\
 	X(conns_per_peer, uint, 1, 0444, "connections dialled to each peer")	\
-	X(ntx, int, 512, 0444, "transmit descriptors")				\
+	X(ntx, int, 512, 0444, "no effect")					\
 	X(credits, int, 256, 0444, "sends in flight on an interface")		\
 	X(peer_credits, int, 8, 0444, "sends in flight to one peer")		\
 	X(peer_credits_hiw, int, 0, 0444, "credits owed before a NOOP returns them") \
@@ -24,13 +24,14 @@
 	X(concurrent_sends, int, 0, 0444, "uncompleted sends on a connection")	\
 	X(use_fastreg_gaps, int, 0, 0444, "non-zero: register buffers with gaps, if the device can") \
 	X(map_on_demand, int, 1, 0444, "2 to 256: fragments offered when dialling") \
-	X(fmr_pool_size, int, 512, 0444, "size of the memory region pool")	\
-	X(fmr_flush_trigger, int, 384, 0444, "dirty regions that trigger a flush") \
-	X(fmr_cache, int, 1, 0444, "non-zero: cache regions")			\
+	X(fmr_pool_size, int, 512, 0444, "dirty regions that the FMR pool keeps")	\
+	X(fmr_flush_trigger, int, 384, 0444, "dirty regions that make the FMR pool flush") \
+	X(fmr_cache, int, 1, 0444, "non-zero: the FMR pool reuses registrations")			\
 	X(dev_failover, int, 0, 0444, "non-zero: follow a bond to another RDMA device") \
 	X(require_privileged_port, int, 0, 0644, "non-zero: refuse peers that dial from port 1024 or above") \
 	X(use_privileged_port, int, 1, 0644, "non-zero: dial from a port below 1024") \
-	X(wrq_sge, uint, 2, 0444, "gather elements in one RDMA write")
+	X(wrq_sge, uint, 2, 0444, "gather elements in one RDMA write")	\
+	X(use_fmr_pool, int, 0, 0444, "non-zero: cache source regions, and invalidate them in batches")
 
 typedef char *charp;
 

@@ -29,9 +29,9 @@ u64 c_ktime_get_real_ns(void) { return ktime_get_real_ns(); }
 unsigned int c_memalloc_noio_save(void) { return memalloc_noio_save(); }
 void c_memalloc_noio_restore(unsigned int flags) { memalloc_noio_restore(flags); }
 
-struct workqueue_struct *c_alloc_workqueue(void)
+struct workqueue_struct *c_alloc_workqueue(unsigned int flags)
 {
-	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND | WQ_MEM_RECLAIM, 0);
+	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND | flags, 0);
 }
 
 void c_init_delayed_work(struct delayed_work *work, work_func_t run) { INIT_DELAYED_WORK(work, run); }

@@ -5,9 +5,9 @@
 use kernel::{prelude::*, sync::Arc};
 use proto::{DeviceLimits, Key};
 
-use super::pool::Pool;
+use super::{fmr::FmrPool, pool::Pool};
 use crate::{
-    os::{options, Loan},
+    os::{log, options, Loan},
     rdma::{Device, Domain, Region, Table},
 };
 
@@ -21,23 +21,33 @@ pub(super) struct Pools {
     pub(super) regions: Pool<IdleRegion>,
     #[pin]
     pub(super) tables: Pool<Table>,
+    #[pin]
+    pub(super) fmr: FmrPool,
 }
 
 /// A protection domain and its pools. The device cannot be removed while one exists.
 pub(super) struct Adapter {
     pub(super) domain: Arc<Domain>,
-    partitions: Pin<KBox<[Pools]>>,
+    pub(super) partitions: Pin<KBox<[Pools]>>,
     /// Whether its regions can cover buffers with gaps.
     pub(super) covers_gaps: bool,
 }
 
 impl Adapter {
     pub(super) fn new(device: &Loan<Device>, partitions: usize) -> Result<Arc<Self>> {
-        let pools = |_| try_pin_init!(Pools { regions <- Pool::new(), tables <- Pool::new() });
+        let pools = |_| try_pin_init!(Pools { regions <- Pool::new(), tables <- Pool::new(), fmr <- FmrPool::new() });
+        let wants_gaps = options::use_fastreg_gaps() != 0;
+        if wants_gaps && !device.can_register_gaps() {
+            log::limited!(
+                pr_info,
+                "use_fastreg_gaps has no effect: {} cannot register buffers with gaps",
+                device.name()
+            );
+        }
         let adapter = Self {
             domain: Domain::new(device.clone())?,
             partitions: KBox::pin_slice(pools, partitions, GFP_KERNEL)?,
-            covers_gaps: options::use_fastreg_gaps() != 0 && device.can_register_gaps(),
+            covers_gaps: wants_gaps && device.can_register_gaps(),
         };
         Ok(Arc::new(adapter, GFP_KERNEL)?)
     }
@@ -56,7 +66,7 @@ impl Adapter {
     }
 
     pub(super) fn new_region(&self) -> Result<IdleRegion> {
-        let region = Region::new(&self.domain, self.covers_gaps)?;
+        let region = Region::new(&self.domain, self.covers_gaps, options::use_fmr_pool() != 0)?;
         let key = Key::Free(region.key());
         Ok((region, key))
     }

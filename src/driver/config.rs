@@ -2,10 +2,13 @@
 
 //! The module's options, in the core's terms.
 
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 use proto::{
-    options::{self as rules, BadOption, LndTunables, NetTunables},
-    Context, Instant, Seconds,
+    options::{self as rules, BadOption, Clamp, LndTunables, NetTunables, Settings},
+    Context, DeviceLimits, FmrPolicy, Instant, QueueSizes, Seconds,
 };
 
 use super::Host;
@@ -48,11 +51,50 @@ pub(crate) fn resolve_tunables(
     net: NetTunables,
     lnd: Option<LndTunables>,
 ) -> Result<(NetTunables, LndTunables)> {
-    let net = net.resolve(&net_options());
-    let lnd = lnd.unwrap_or_else(lnd_options).resolve(&lnd_options(), &net);
+    let module = net_options();
+    let given = lnd.unwrap_or_else(lnd_options);
+    // `lnetctl` passes the module's value on already clamped.
+    let defaulted =
+        [-1, NetTunables::UNSET.resolve(&module).peer_credits].contains(&net.peer_credits);
+    let peer_credits = if defaulted { module.peer_credits } else { net.peer_credits };
+
+    let net = net.resolve(&module);
+    let lnd = given.resolve(&lnd_options(), &net);
     rules::check(&net, &lnd).map_err(refuse)?;
     rules::forced_mtu(options::ib_mtu()).map_err(refuse)?;
+
+    static LOGGED: [Logged; 4] = [const { Logged::new() }; 4];
+    let clamps = Clamp::all(peer_credits, &given, &Settings::new(&net, &lnd));
+    LOGGED.iter().zip(clamps).for_each(|(logged, clamp)| logged.report(clamp));
     Ok((net, lnd))
+}
+
+/// The clamp of one option that was logged last. Every interface meets the same one.
+struct Logged(Atomic<u64>);
+
+impl Logged {
+    const fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    fn report(&self, clamp: Option<Clamp>) {
+        let Some(clamp) = clamp else { return };
+        let both = (u64::from(clamp.given as u32) << 32) | u64::from(clamp.used as u32);
+        if self.0.xchg(both, Relaxed) != both {
+            log::always!(pr_notice, "{clamp}");
+        }
+    }
+}
+
+pub(super) fn report_gather(limits: &DeviceLimits) {
+    static LOGGED: Logged = Logged::new();
+    let given = options::wrq_sge();
+    LOGGED.report(Clamp::new("wrq_sge", given as i32, QueueSizes::gather(given, limits).into()));
+}
+
+pub(super) fn fmr_policy<H: Host>(host: &H) -> Option<FmrPolicy> {
+    (options::use_fmr_pool() != 0)
+        .then(|| FmrPolicy::new(&host.tunables().1, H::partitions() as u32))
 }
 
 pub(super) fn service_port() -> Result<u16> {
@@ -82,24 +124,29 @@ pub(super) fn context<H: Host>() -> Context {
 }
 
 pub(super) fn retries() -> Retries {
+    static LOGGED: [Logged; 2] = [const { Logged::new() }; 2];
+    let limit = |logged: &Logged, name, given| {
+        let used = rules::retry_limit(given);
+        logged.report(Clamp::new(name, given, used.into()));
+        used
+    };
     Retries {
-        unacknowledged: rules::retry_limit(options::retry_count()),
-        receiver_not_ready: rules::retry_limit(options::rnr_retry_count()),
+        unacknowledged: limit(&LOGGED[0], "retry_count", options::retry_count()),
+        receiver_not_ready: limit(&LOGGED[1], "rnr_retry_count", options::rnr_retry_count()),
     }
 }
 
 /// Says so if an option that does nothing here has been set.
 pub(super) fn report_idle_options() {
-    const POOLS: &str = "pools grow on demand";
-    const NO_FMR: &str = "there is no FMR pool";
+    let fmr = (options::use_fmr_pool() == 0).then_some("it needs use_fmr_pool=1");
     for (name, value, default, reason) in [
-        ("nscheds", options::nscheds(), 0, "the RDMA core's workers handle completions"),
-        ("ntx", options::ntx(), 512, POOLS),
-        ("fmr_pool_size", options::fmr_pool_size(), 512, POOLS),
-        ("fmr_flush_trigger", options::fmr_flush_trigger(), 384, NO_FMR),
-        ("fmr_cache", options::fmr_cache(), 1, NO_FMR),
+        ("nscheds", options::nscheds(), 0, Some("the RDMA core's workers handle completions")),
+        ("ntx", options::ntx(), 512, Some("each connection has its own send buffers")),
+        ("fmr_pool_size", options::fmr_pool_size(), 512, fmr),
+        ("fmr_flush_trigger", options::fmr_flush_trigger(), 384, fmr),
+        ("fmr_cache", options::fmr_cache(), 1, fmr),
     ] {
-        if value != default {
+        if let Some(reason) = reason.filter(|_| value != default) {
             log::always!(pr_info, "{name}={value} has no effect: {reason}");
         }
     }

@@ -21,8 +21,11 @@ use super::{
     Host, Interface,
 };
 use crate::{
-    os::{log, Bounce, Loan, Runnable, Task},
-    rdma::{CmEvent, Completed, Completion, Endpoint, Handler, Mapping, QueuePair},
+    os::{log, Bounce, Disposal, Loan, Runnable, Task, Urgency},
+    rdma::{
+        CmEvent, CmId, Completed, Completion, CompletionQueue, Endpoint, Handler, Mapping,
+        QueuePair,
+    },
 };
 
 /// How long to leave the allocator alone after it has failed.
@@ -46,10 +49,13 @@ pub(super) struct Connection<H: Host> {
     pub(super) interface: Loan<Interface<H>>,
     pub(super) peer: Nid,
     pub(super) dialled: bool,
+    /// The depth that this end set out with.
+    pub(super) wanted_depth: u8,
     #[pin]
     pub(super) state: Mutex<State<H>>,
     #[pin]
     task: Task<Self>,
+    remains: Arc<Disposal<(Option<CompletionQueue>, Option<CmId>)>>,
 }
 
 /// A message that has arrived, while the host decides what to do with it.
@@ -87,12 +93,15 @@ impl<H: Host> Connection<H> {
         }
         let state =
             State { core, mtu: 0, due: Instant::NEVER, refill_after: Instant::AT_ONCE, receives };
+        let remains = Disposal::new(interface.port.scheduler.clone())?;
         let connection = pin_init!(Self {
             interface: interface.clone(),
             peer,
             dialled,
+            wanted_depth: depth,
             state <- new_mutex!(state),
-            task <- Task::new(interface.port.scheduler.clone()),
+            task <- Task::new(interface.port.scheduler.clone(), Urgency::Reclaim),
+            remains,
         });
         Arc::pin_init(connection, GFP_KERNEL)
     }
@@ -193,7 +202,7 @@ impl<H: Host> Connection<H> {
     /// Only then may the messages go back. None of this waits for the host.
     fn tear_down(self: &Arc<Self>) {
         let queues = self.state.lock().core.fabric().queue_pair.as_mut().and_then(QueuePair::stop);
-        let destroyed = queues.map(|queues| queues.destroy());
+        let (destroyed, completions) = queues.map(|queues| queues.destroy()).unzip();
         let id = {
             let mut state = self.state.lock();
             if let (Some(queue_pair), Some(proof)) =
@@ -207,7 +216,7 @@ impl<H: Host> Connection<H> {
             Task::schedule(self, 0);
             state.core.fabric().detach()
         };
-        drop(id);
+        self.remains.dispose((completions, id));
     }
 }
 
@@ -222,10 +231,14 @@ impl<H: Host> Runnable for Connection<H> {
         while let Some(chore) = next_chore() {
             match chore {
                 Chore::Dial(limit) => this.resolve_address(limit),
-                Chore::Established(agreement) => this.interface.established(this, &agreement),
+                Chore::Established(agreement) => {
+                    this.report_small_queues();
+                    this.interface.established(this, &agreement);
+                }
                 Chore::Teardown(cause) => {
                     this.interface.ended(this, &cause);
                     this.tear_down();
+                    this.interface.port.connection_closed();
                 }
             }
         }
@@ -254,9 +267,7 @@ impl<H: Host> Endpoint for Connection<H> {
                         core.fabric().id.iter().for_each(|id| id.notify_established());
                     }
                 }
-                Some(Completed::Failed { status, vendor }) => {
-                    core.close(Cause::Completion { status, vendor })
-                }
+                Some(Completed::Failed { status, vendor }) => core.request_failed(status, vendor),
                 None => {}
             }
         });

@@ -3,7 +3,11 @@
 //! Whom the driver works for.
 
 use kernel::prelude::*;
-use proto::{options::Settings, wire::Header, Carrier, Errno, Instant, Nid, Outcome, Seconds};
+use proto::{
+    options::{LndTunables, NetTunables},
+    wire::Header,
+    Carrier, Errno, Instant, Nid, Outcome, Seconds,
+};
 
 use super::{Interface, Receive};
 use crate::os::{Loan, Pages};
@@ -29,7 +33,8 @@ pub(crate) trait Host: Send + Sync + Sized + 'static {
     fn partitions() -> usize;
     /// The place for a connection to `peer`. Successive values of `turn` take its CPUs in turn.
     fn place(&self, peer: Nid, turn: u32) -> Placement;
-    fn settings(&self) -> Settings;
+    /// The tunables in effect. They can change at any time.
+    fn tunables(&self) -> (NetTunables, LndTunables);
     /// Whether messages can be delivered yet, and still.
     fn is_ready(&self) -> bool;
 

@@ -65,6 +65,11 @@ impl<H: Host> Interface<H> {
         self.local.nid
     }
 
+    pub(super) fn settings(&self) -> Settings {
+        let (net, lnd) = self.host.tunables();
+        Settings::new(&net, &lnd)
+    }
+
     /// Sends a message to the next hop `to`. It comes back through [`Host::finish`].
     pub(crate) fn send(self: &Loan<Self>, to: Nid, message: H::Message, carrier: Carrier) {
         let message = Mapping::new(Bounce::new(message));
@@ -113,7 +118,7 @@ impl<H: Host> Interface<H> {
         nid: Nid,
         outgoing: Outgoing<Cargo<H>>,
     ) -> Option<(Outgoing<Cargo<H>>, Error)> {
-        let settings = self.host.settings();
+        let settings = self.settings();
         let mut dials = peer.dials(outgoing.since, &settings, &config::context::<H>());
         let result = dials.try_for_each(|dial| self.dial(peer, nid, settings, dial));
         match result {
@@ -148,7 +153,8 @@ impl<H: Host> Interface<H> {
             return Err(error(Errno::ESHUTDOWN));
         }
         let adapter = self.port.adapter().ok_or(error(Errno::ENETDOWN))?;
-        let link = Link::new(adapter, self.host.place(nid, self.turn.fetch_add(1, Relaxed)));
+        let placement = self.host.place(nid, self.turn.fetch_add(1, Relaxed));
+        let link = Link::new(adapter, placement, config::fmr_policy(&self.host));
         let connection = Connection::new(self, nid, dialled, depth, core(link))?;
         peer.add(Member(connection.clone()), dialled).map_err(|_| ENOMEM)?;
         Ok(connection)
@@ -163,7 +169,7 @@ impl<H: Host> Interface<H> {
         if !self.host.is_ready() {
             return Err(request.deny(Objection::NotReady));
         }
-        let settings = self.host.settings();
+        let settings = self.settings();
         let agreement = request.judge(self.local, &settings)?;
         let nid = agreement.peer.nid;
         let core = |link| Core::answer_call(link, agreement, settings, &config::context::<H>());
@@ -204,7 +210,7 @@ impl<H: Host> Interface<H> {
 
     pub(super) fn ended(self: &Loan<Self>, connection: &Arc<Connection<H>>, cause: &Cause) {
         let nid = connection.peer;
-        let settings = self.host.settings();
+        let settings = self.settings();
         let mut bucket = self.peers.lock(nid);
         let Some(peer) = bucket.get(nid) else { return };
         let mut verdict =
@@ -269,6 +275,19 @@ impl<H: Host> Interface<H> {
         found
     }
 
+    /// Has a connection of `partition` look for work. Returns whether there is one.
+    pub(super) fn prompt(&self, partition: usize) -> bool {
+        self.peers
+            .find_connection(|connection| {
+                connection.update(|state, cx| {
+                    let suits = state.core.is_established()
+                        && state.core.fabric().placement.partition == partition;
+                    suits.then(|| state.core.resume(cx))
+                })
+            })
+            .is_some()
+    }
+
     /// The peer at `index` in a listing, and its number of connections.
     pub(crate) fn peer_at(&self, mut index: usize) -> Option<(Nid, usize)> {
         self.peers.buckets().find_map(|bucket| {
@@ -280,14 +299,10 @@ impl<H: Host> Interface<H> {
 
     /// The peer and path MTU of the established connection at `index` in a listing.
     pub(crate) fn connection_at(&self, mut index: usize) -> Option<(Nid, u32)> {
-        self.peers.buckets().find_map(|bucket| {
-            bucket.lock().active().find_map(|(nid, peer)| {
-                peer.connections().find_map(|connection| {
-                    let state = connection.state.lock();
-                    (state.core.is_established() && count_down(&mut index))
-                        .then_some((nid, state.mtu))
-                })
-            })
+        self.peers.find_connection(|connection| {
+            let state = connection.state.lock();
+            (state.core.is_established() && count_down(&mut index))
+                .then_some((connection.peer, state.mtu))
         })
     }
 }

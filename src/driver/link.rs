@@ -7,18 +7,19 @@ use core::{marker::PhantomData, mem};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     wire::{Fragment, Header, Window},
-    BufferId, DeviceLimits, Errno, Fabric, Key, Position, QueueSizes, Role, Shortage,
+    BufferId, DeviceLimits, Errno, Fabric, FmrPolicy, Key, Position, QueueSizes, Role, Shortage,
 };
 
 use super::{
     adapter::{Adapter, IdleRegion, Pools},
     errno,
+    fmr::FmrPool,
     heap::Heap,
     Host, Placement,
 };
 use crate::{
     os::{without_io, Bounce, Pages},
-    rdma::{CmId, Direction, Mapping, QueuePair, Sizes, Table},
+    rdma::{CmId, Direction, Mapping, QueuePair, Region, Sizes, Table},
 };
 
 /// A host's message while the driver has it.
@@ -76,18 +77,21 @@ pub(super) struct Link<H> {
     pub(super) queue_pair: Option<QueuePair>,
     adapter: Option<Arc<Adapter>>,
     pub(super) placement: Placement,
+    /// Set if sources use the FMR pool.
+    fmr: Option<FmrPolicy>,
     reserve: Reserve,
     wants: Wants,
     _host: PhantomData<fn(H)>,
 }
 
 impl<H: Host> Link<H> {
-    pub(super) fn new(adapter: Arc<Adapter>, placement: Placement) -> Self {
+    pub(super) fn new(adapter: Arc<Adapter>, placement: Placement, fmr: Option<FmrPolicy>) -> Self {
         Self {
             id: None,
             queue_pair: None,
             adapter: Some(adapter),
             placement,
+            fmr,
             reserve: Reserve::default(),
             wants: Wants::default(),
             _host: PhantomData,
@@ -138,6 +142,21 @@ impl<H: Host> Link<H> {
         }
     }
 
+    /// The FMR pool and its policy, if a message in `direction` uses it.
+    fn fmr_pool(&self, direction: Direction) -> Option<(&FmrPool, &FmrPolicy)> {
+        let policy = self.fmr.as_ref().filter(|_| direction == Direction::ToDevice)?;
+        Some((&self.pools()?.fmr, policy))
+    }
+
+    /// The FMR pool keeps what its sources use, so they leave the reserve alone.
+    fn take_region(&mut self, direction: Direction) -> Option<IdleRegion> {
+        let own = match self.fmr_pool(direction) {
+            Some((pool, policy)) => pool.evict(policy).map(still_valid),
+            None => self.reserve.region.take(),
+        };
+        own.or_else(|| self.pools()?.regions.take())
+    }
+
     fn try_open(&mut self, sizes: &QueueSizes) -> Result {
         let (Some(id), Some(adapter)) = (&self.id, &self.adapter) else { return Err(ENODEV) };
         let reserve = Reserve {
@@ -169,6 +188,11 @@ impl<H: Host> Link<H> {
         }
         without_io(|| message.pages_mut().ok_or(EBUSY)?.divert())
     }
+}
+
+fn still_valid(region: Region) -> IdleRegion {
+    let key = Key::Valid(region.key());
+    (region, key)
 }
 
 impl<H: Host> Fabric for Link<H> {
@@ -248,7 +272,7 @@ impl<H: Host> Fabric for Link<H> {
 
     fn attach_region(&mut self, message: &mut Cargo<H>) -> Result<Key, Shortage> {
         let Some((region, key)) =
-            self.reserve.region.take().or_else(|| self.pools()?.regions.take())
+            message.direction().and_then(|direction| self.take_region(direction))
         else {
             self.wants.regions = true;
             return Err(Shortage::Later);
@@ -258,6 +282,13 @@ impl<H: Host> Fabric for Link<H> {
             Shortage::Never(Errno::EMSGSIZE)
         })?;
         Ok(key)
+    }
+
+    fn attach_cached(&mut self, message: &mut Cargo<H>) -> Option<Key> {
+        let (pool, _) = self.fmr_pool(Direction::ToDevice)?;
+        let (region, key) = still_valid(pool.find(message.fingerprint())?);
+        let attached = self.queue_pair.as_ref()?.reattach(message, region);
+        attached.map_err(|region| self.put_region((region, key))).ok().map(|()| key)
     }
 
     fn run(message: &Cargo<H>, index: usize) -> Option<Fragment> {
@@ -270,9 +301,31 @@ impl<H: Host> Fabric for Link<H> {
             self.queue_pair.as_ref().and_then(|queue_pair| queue_pair.unmap(message))
         {
             self.put_table(table, direction);
-            if let Some(region) = region.zip(key) {
-                self.put_region(region);
+            match (region.zip(key), self.fmr_pool(direction)) {
+                (Some((region, Key::Valid(_))), Some((pool, policy))) => pool.keep(region, policy),
+                (Some(region), _) => self.put_region(region),
+                (None, _) => {}
             }
+        }
+    }
+
+    fn flush_cache(&mut self) {
+        self.fmr_pool(Direction::ToDevice).inspect(|(pool, _)| pool.flush());
+    }
+
+    fn stage_flush(&mut self, room: u16) -> Result<u16, Errno> {
+        for staged in 0..room {
+            let due = self.fmr_pool(Direction::ToDevice).and_then(|(pool, _)| pool.take_due());
+            let Some(region) = due else { return Ok(staged) };
+            self.queue_pair()?.retire(region).map_err(errno)?;
+        }
+        Ok(room)
+    }
+
+    fn flushed(&mut self) {
+        while let Some(region) = self.queue_pair.as_mut().and_then(QueuePair::take_retired) {
+            let key = Key::Free(region.key());
+            self.put_region((region, key));
         }
     }
 

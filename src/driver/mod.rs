@@ -13,6 +13,7 @@
 mod adapter;
 mod config;
 mod connection;
+mod fmr;
 mod heap;
 mod host;
 mod interface;
@@ -28,7 +29,7 @@ pub(crate) use connection::Receive;
 pub(crate) use host::{Host, Placement};
 pub(crate) use interface::Interface;
 
-use core::{net::SocketAddrV4, ops::Deref};
+use core::{fmt::Display, net::SocketAddrV4, ops::Deref};
 
 use kernel::{
     new_mutex,
@@ -37,7 +38,7 @@ use kernel::{
 };
 use proto::{Cause, Errno, Nid};
 
-use crate::os::{debugfs::Folder, net::Namespace, Lender, Loan, Scheduler, WorkQueue};
+use crate::os::{debugfs::Folder, net::Namespace, Lender, Loan, Scheduler, WorkQueues};
 use port::Port;
 
 fn errno(error: Error) -> Errno {
@@ -55,13 +56,13 @@ pub(crate) struct Service<H: Host> {
     #[cfg_attr(lnet, expect(dead_code, reason = "the LND adds none"))]
     pub(crate) folder: Folder,
     pub(crate) driver: Arc<Driver<H>>,
-    _work: WorkQueue,
+    _work: WorkQueues,
 }
 
 impl<H: Host> Service<H> {
     pub(crate) fn new(module: &core::ffi::CStr) -> Result<Self> {
         config::report_idle_options();
-        let work = WorkQueue::new()?;
+        let work = WorkQueues::new()?;
         let scheduler = work.scheduler();
         let driver = Arc::pin_init(
             pin_init!(Driver { ports <- new_mutex!(KVec::new()), scheduler }),
@@ -82,12 +83,13 @@ pub(crate) struct Driver<H: Host> {
 }
 
 impl<H: Host> Driver<H> {
-    /// Starts an interface. A failure is explained in the log.
+    /// Starts an interface on the network interface `name`. A failure is explained in the log.
     pub(crate) fn start(
         self: &Arc<Self>,
         host: H,
         namespace: Namespace,
         nid: Nid,
+        name: &dyn Display,
     ) -> Result<Started<H>> {
         let address = SocketAddrV4::new(nid.address(), config::service_port()?);
         let mut ports = self.ports.lock();
@@ -95,7 +97,7 @@ impl<H: Host> Driver<H> {
         let port = match ports.iter().find(|port| port.is_at(&namespace, address)) {
             Some(port) => port.clone(),
             None => {
-                let port = Port::open(namespace, address, self.scheduler.clone())?;
+                let port = Port::open(namespace, address, name, self.scheduler.clone())?;
                 ports.push(port.clone(), GFP_KERNEL)?;
                 port
             }

@@ -89,6 +89,23 @@ impl<H: Host> Peers<H> {
         self.0[hash as usize].bucket.lock()
     }
 
+    /// The first result that `visit` gives for a connection. It runs with a bucket locked.
+    pub(super) fn find_connection<R>(
+        &self,
+        mut visit: impl FnMut(&Arc<Connection<H>>) -> Option<R>,
+    ) -> Option<R> {
+        for bucket in self.buckets() {
+            for peer in bucket.lock().0.values() {
+                for member in peer.connections() {
+                    if let Some(found) = visit(member) {
+                        return Some(found);
+                    }
+                }
+            }
+        }
+        None
+    }
+
     pub(super) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<H>>> {
         self.0.iter().map(|locked| &locked.bucket)
     }

@@ -5,7 +5,7 @@
 //! Interfaces of different networks can share a port. Its worker follows the device as it goes and
 //! comes back.
 
-use core::net::SocketAddrV4;
+use core::{fmt::Display, net::SocketAddrV4};
 
 use kernel::{
     new_mutex,
@@ -26,12 +26,12 @@ use crate::{
     os::{
         log,
         net::{Namespace, Observer, Watch},
-        options, with_privileged_ports, without_io, Loan, Runnable, Scheduler, Task,
+        options, with_privileged_ports, without_io, Loan, Runnable, Scheduler, Task, Urgency,
     },
     rdma::{Call, Listener, ListenerEvent, Receptionist},
 };
 
-/// How often to look for a device while there is none.
+/// How often to look for the address's device while there is none, or `dev_failover` is set.
 const REBIND_PERIOD: Seconds = Seconds(1);
 /// How long a pool's stock may go unused.
 const TRIM_PERIOD: Seconds = Seconds(300);
@@ -40,7 +40,7 @@ const TRIM_PERIOD: Seconds = Seconds(300);
 struct Binding {
     // Before `listener`, which waits for it.
     adapter: Arc<Adapter>,
-    _listener: Listener,
+    listener: Listener,
 }
 
 struct State<H: Host> {
@@ -70,10 +70,11 @@ pub(super) struct Port<H: Host> {
 }
 
 impl<H: Host> Port<H> {
-    /// Listens on `address`. A failure is explained in the log.
+    /// Listens on `address`, of the interface `name`. A failure is explained in the log.
     pub(super) fn open(
         namespace: Namespace,
         address: SocketAddrV4,
+        name: &dyn Display,
         scheduler: Scheduler,
     ) -> Result<Arc<Self>> {
         let state = State {
@@ -87,23 +88,24 @@ impl<H: Host> Port<H> {
         let port = pin_init!(Self {
             namespace,
             address,
-            task <- Task::new(scheduler.clone()),
+            task <- Task::new(scheduler.clone(), Urgency::Ordinary),
             scheduler,
             state <- new_mutex!(state),
             unbind: AtomicFlag::new(false),
             fatal: AtomicFlag::new(false),
         });
         let port = Arc::pin_init(port, GFP_KERNEL)?;
+        // Before binding, since it takes RTNL.
+        let watch = Watch::new(port.clone())?;
         let binding = port.bind().inspect_err(|error| {
             let why = match errno(*error) {
-                Errno::ENODEV | Errno::EADDRNOTAVAIL => "its interface has no RDMA device",
+                Errno::ENODEV | Errno::EADDRNOTAVAIL => "it has no RDMA device",
                 Errno::EADDRINUSE => "the port is in use; the service option chooses another",
                 Errno::EOPNOTSUPP => "its RDMA device cannot fast-register 1 MiB",
                 _ => "the RDMA core refused",
             };
-            log::always!(pr_err, "cannot listen on {address}: {why} ({})", errno(*error));
+            log::always!(pr_err, "cannot listen on {address} of {name}: {why} ({})", errno(*error));
         })?;
-        let watch = Watch::new(port.clone())?;
         let mut state = port.state.lock();
         (state.binding, state.watch) = (Some(binding), Some(watch));
         drop(state);
@@ -117,8 +119,9 @@ impl<H: Host> Port<H> {
             return Err(error(Errno::EOPNOTSUPP));
         }
         let adapter = Adapter::new(listener.device(), H::partitions())?;
+        config::report_gather(&adapter.limits());
         listener.listen()?;
-        Ok(Binding { adapter, _listener: listener })
+        Ok(Binding { adapter, listener })
     }
 
     pub(super) fn is_at(&self, namespace: &Namespace, address: SocketAddrV4) -> bool {
@@ -156,7 +159,8 @@ impl<H: Host> Port<H> {
         if state.users > 0 {
             return false;
         }
-        let leftovers = (state.watch.take(), state.binding.take());
+        // The binding goes first: the watch takes RTNL, whose holder may be removing the device.
+        let leftovers = (state.binding.take(), state.watch.take());
         // A timer set for later would keep the module until then.
         Task::schedule(self, 0);
         drop(state);
@@ -187,6 +191,40 @@ impl<H: Host> Port<H> {
             log::limited!(pr_warn, "the link of {address} is {state}");
         }
         self.interfaces().for_each(|interface| interface.host.link_changed(up));
+    }
+
+    /// Whether the address is on another device now, as after a bond's failover.
+    fn has_moved(self: &Arc<Self>) -> bool {
+        let any_port = SocketAddrV4::new(*self.address.ip(), 0);
+        let Ok(probe) = Listener::bind(&self.namespace, any_port, self.clone()) else {
+            return false;
+        };
+        let state = self.state.lock();
+        state
+            .binding
+            .as_ref()
+            .is_some_and(|binding| **binding.listener.device() != **probe.device())
+    }
+
+    /// The connection may have been carrying out a flush of the FMR pool, or have caused one.
+    pub(super) fn connection_closed(self: &Arc<Self>) {
+        if self
+            .adapter()
+            .is_some_and(|adapter| adapter.partitions.iter().any(|pools| pools.fmr.is_due()))
+        {
+            Task::schedule(self, 0);
+        }
+    }
+
+    /// Has a live connection invalidate what is due, or destroys it if there is none.
+    fn finish_flushes(&self) {
+        let Some(adapter) = self.adapter() else { return };
+        for (partition, pools) in adapter.partitions.iter().enumerate() {
+            if pools.fmr.is_due() && !self.interfaces().any(|interface| interface.prompt(partition))
+            {
+                while pools.fmr.take_due().is_some() {}
+            }
+        }
     }
 
     fn give_up_device(&self) {
@@ -237,13 +275,15 @@ impl<H: Host> Runnable for Port<H> {
         if this.state.lock().watch.is_none() {
             return;
         }
-        if this.unbind.xchg(false, Full) {
+        let follows = options::dev_failover() != 0;
+        if this.unbind.xchg(false, Full) || (follows && this.has_moved()) {
             this.give_up_device();
         }
         if this.adapter().is_none() {
             this.rebind();
         }
         this.report_link();
+        this.finish_flushes();
 
         let now = config::now();
         let mut state = this.state.lock();
@@ -252,8 +292,11 @@ impl<H: Host> Runnable for Port<H> {
             state.trim_at = now.after(TRIM_PERIOD);
         }
         if state.watch.is_some() {
-            let next =
-                if state.binding.is_some() { state.trim_at } else { now.after(REBIND_PERIOD) };
+            let next = if state.binding.is_some() && !follows {
+                state.trim_at
+            } else {
+                now.after(REBIND_PERIOD)
+            };
             Task::schedule_if_idle(this, next.millis_since(now));
         }
         drop(state);
@@ -277,10 +320,7 @@ impl<H: Host> Receptionist for Port<H> {
 
     fn event(self: ArcBorrow<'_, Self>, event: ListenerEvent) {
         match event {
-            ListenerEvent::AddressMoved if options::dev_failover() == 0 => return,
-            ListenerEvent::DeviceRemoval | ListenerEvent::AddressMoved => {
-                self.unbind.xchg(true, Full)
-            }
+            ListenerEvent::DeviceRemoval => self.unbind.xchg(true, Full),
             ListenerEvent::DeviceFatal => self.fatal.xchg(true, Full),
             ListenerEvent::PortChanged => self.fatal.xchg(false, Full),
         };

@@ -35,11 +35,10 @@ struct Connections<H: Host>(Arc<Driver<H>>);
 impl<H: Host> File for Connections<H> {
     fn show(&self, out: &mut dyn Write) -> fmt::Result {
         for interface in self.0.ports.lock().iter().flat_map(|port| port.interfaces()) {
-            for bucket in interface.peers.buckets() {
-                for (_, peer) in bucket.lock().active() {
-                    peer.connections().try_for_each(|connection| describe(connection, out))?;
-                }
-            }
+            interface
+                .peers
+                .find_connection(|connection| describe(connection, out).err())
+                .map_or(Ok(()), Err)?;
         }
         Ok(())
     }

@@ -70,6 +70,17 @@ impl<H: Host> Connection<H> {
         })
     }
 
+    pub(super) fn report_small_queues(&self) {
+        let (wanted, sizes) = (self.wanted_depth, self.state.lock().core.status().sizes);
+        if let Some(depth) = sizes.map(|sizes| sizes.depth).filter(|depth| *depth < wanted) {
+            log::limited!(
+                pr_warn,
+                "the device cannot make queues for depth {wanted}; using {depth} with {}",
+                self.peer
+            );
+        }
+    }
+
     pub(super) fn handle_event(self: &Arc<Self>, event: CmEvent<'_>, handler: &Handler<'_>) {
         let failed = |stage, status| proto::CmEvent::Failed(stage, Errno::new(status));
         let event = match event {
@@ -99,7 +110,7 @@ impl<H: Host> Connection<H> {
                     );
                 }
                 CmStep::ResolveRoute(limit) => {
-                    let tos = self.interface.host.settings().tos;
+                    let tos = self.interface.settings().tos;
                     ("resolving a route", handler.resolve_route(tos, millis(limit)))
                 }
                 CmStep::Connect(greeting) => {

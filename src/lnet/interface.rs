@@ -4,7 +4,12 @@
 
 use core::{ffi::CStr, net::Ipv4Addr, ptr::NonNull};
 
-use kernel::{device::Device, error::to_result, prelude::*, types::ForeignOwnable};
+use kernel::{
+    device::Device,
+    error::to_result,
+    prelude::*,
+    types::{ForeignOwnable, ScopeGuard},
+};
 
 use super::{narrow, widen, LndTunables, NetTunables, WireHeader, ESHUTDOWN, IPV4_NID_SIZE};
 use crate::os::{net::Namespace, Loan};
@@ -71,6 +76,28 @@ impl<R: ForeignOwnable + Send> Ni<R> {
         unsafe { (&raw const (*self.as_raw()).ni_state).read_volatile() }
     }
 
+    fn hold_if_active(&self) -> Option<impl Drop + '_> {
+        let ni = self.as_raw();
+        // SAFETY: The interface is alive. Its state and its references change under this lock.
+        let held = unsafe {
+            let partition = bindings::c_lnet_net_lock_current();
+            let active = self.state() == bindings::LNET_NI_STATE_ACTIVE;
+            if active {
+                bindings::c_lnet_ni_addref_locked(ni, partition);
+            }
+            bindings::c_lnet_net_unlock(partition);
+            active.then_some(partition)
+        };
+        held.map(|partition| {
+            // SAFETY: Gives the reference back in the partition that counts it.
+            ScopeGuard::new(move || unsafe {
+                bindings::c_lnet_net_lock(partition);
+                bindings::c_lnet_ni_decref_locked(ni, partition);
+                bindings::c_lnet_net_unlock(partition);
+            })
+        })
+    }
+
     /// Whether LNet has published it, and has not begun to delete it.
     pub(crate) fn is_published(&self) -> bool {
         // SAFETY: The interface is alive. The reference that the look-up takes is given back.
@@ -94,10 +121,8 @@ impl<R: ForeignOwnable + Send> Ni<R> {
         by_rdma: bool,
         receive: R,
     ) -> Result<(), c_int> {
-        // A message takes a reference to its interface, and a deletion waits for the last one.
-        if self.state() != bindings::LNET_NI_STATE_ACTIVE {
-            return Err(ESHUTDOWN);
-        }
+        // A deletion waits for the last reference, and the message will not have its own at once.
+        let _reference = self.hold_if_active().ok_or(ESHUTDOWN)?;
         let mut host_header = bindings::lnet_hdr::default();
         let private = receive.into_foreign();
         // SAFETY: The interface is alive, and LNet copies the header and the NID.

@@ -8,12 +8,14 @@ mod message;
 mod orphans;
 mod registration;
 mod tunables;
+mod version;
 
 pub(crate) use control::{Answer, Request};
 pub(crate) use interface::{default_timeout, device_priority, partitions, Ni, Starting};
 pub(crate) use message::{HealthStatus, Message};
 pub(crate) use registration::{Lnd, Registration};
 pub(crate) use tunables::{LndTunables, NetTunables};
+pub(crate) use version::loaded_version;
 
 /// An LNet header in wire form.
 pub(crate) type WireHeader = [u8; size_of::<bindings::lnet_hdr_nid4>()];

@@ -202,7 +202,12 @@ unsafe extern "C" fn control<T: Lnd>(
     command: c_uint,
     data: *mut c_void,
 ) -> c_int {
-    // SAFETY: LNet holds the interface, and has checked that its copy of the data is this long.
+    // SAFETY: LNet's copy of the data opens with a header, and is as long as that says.
+    let len = unsafe { (*data.cast::<bindings::libcfs_ioctl_hdr>()).ioc_len };
+    if (len as usize) < size_of::<bindings::libcfs_ioctl_data>() {
+        return EINVAL.to_errno();
+    }
+    // SAFETY: LNet holds the interface, and the data is long enough.
     let (interface, data) = unsafe { (interface::<T>(ni), &mut *data.cast()) };
     from_result(|| {
         control::serve(command, data, |request| T::control(interface, request)).map(|()| 0)

@@ -24,6 +24,10 @@ counters! {
     /// Registrations that took a key's low byte from 255 to 0.
     KeyWraps = "key_wraps",
     RegionsDestroyed = "regions_destroyed",
+    /// Registrations that the FMR pool's cache made unnecessary.
+    CacheHits = "cache_hits",
+    /// Batches in which the FMR pool's regions became due for invalidation.
+    Flushes = "flushes",
     /// Sinks that were received into other pages, because of gaps.
     Bounces = "bounces",
     /// Messages and buffers dropped instead of being finished. Anything but 0 is a bug.

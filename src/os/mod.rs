@@ -5,6 +5,7 @@
 pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod debugfs;
+mod disposal;
 mod loan;
 pub(crate) mod log;
 pub(crate) mod net;
@@ -14,10 +15,11 @@ mod pages;
 mod scope;
 mod workqueue;
 
+pub(crate) use disposal::Disposal;
 pub(crate) use loan::{Lender, Loan};
 pub(crate) use page_buffer::Bounce;
 #[cfg(not(lnet))]
 pub(crate) use page_buffer::{Labelled, PageBuffer};
 pub(crate) use pages::{DeviceMemory, DmaDevice, Pages, Span};
 pub(crate) use scope::{with_privileged_ports, without_io};
-pub(crate) use workqueue::{Runnable, Scheduler, Task, WorkQueue};
+pub(crate) use workqueue::{Runnable, Scheduler, Task, Urgency, WorkQueues};

@@ -42,6 +42,7 @@ options! {
     require_privileged_port: i32,
     use_privileged_port: i32,
     wrq_sge: u32,
+    use_fmr_pool: i32,
     tos: i32,
 }
 

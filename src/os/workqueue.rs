@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A workqueue that runs under memory reclaim, and tasks whose timers can be moved.
+//! Workqueues of our own, and tasks whose timers can be moved.
 
 use core::{marker::PhantomData, ptr::NonNull};
 
@@ -15,42 +15,60 @@ use kernel::{
 
 use super::{without_io, Lender, Loan};
 
+/// Which of the two workqueues a task runs on.
+#[derive(Clone, Copy)]
+pub(crate) enum Urgency {
+    /// Runs even under memory reclaim, and so must not wait for other work.
+    Reclaim,
+    Ordinary,
+}
+
 /// # Invariants
 ///
 /// The pointer is to a live workqueue.
-#[derive(Clone, Copy)]
-struct Handle(NonNull<bindings::workqueue_struct>);
+struct Queue(NonNull<bindings::workqueue_struct>);
 
 // SAFETY: Any thread may queue work, at the same time as others, or destroy the queue.
-unsafe impl Send for Handle {}
+unsafe impl Send for Queue {}
 // SAFETY: As for `Send`.
-unsafe impl Sync for Handle {}
+unsafe impl Sync for Queue {}
 
-struct Owner(Handle);
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        // SAFETY: Every `Task` holds a loan, and the loans are gone, so no timer is pending.
-        unsafe { bindings::destroy_workqueue(self.0 .0.as_ptr()) }
+impl Queue {
+    fn new(flags: u32) -> Result<Self> {
+        // SAFETY: No preconditions.
+        NonNull::new(unsafe { bindings::c_alloc_workqueue(flags) }).map(Self).ok_or(ENOMEM)
     }
 }
 
-/// The module's workqueue. Dropping it waits until every [`Task`] on it has been dropped.
-pub(crate) struct WorkQueue {
-    lender: Lender<Handle>,
-    _owner: Owner,
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: Every `Task` holds the queue, so no timer is pending.
+        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) }
+    }
 }
 
-/// The right to make tasks on the [`WorkQueue`].
-#[derive(Clone)]
-pub(crate) struct Scheduler(Loan<Handle>);
+struct Queues {
+    reclaim: Queue,
+    ordinary: Queue,
+}
 
-impl WorkQueue {
+/// The module's workqueues. Dropping this waits until every [`Task`] has been dropped.
+pub(crate) struct WorkQueues {
+    lender: Lender<Arc<Queues>>,
+    // Outlasts the loans, so that no worker is left to destroy its own queue.
+    _queues: Arc<Queues>,
+}
+
+/// The right to make tasks.
+#[derive(Clone)]
+pub(crate) struct Scheduler(Loan<Arc<Queues>>);
+
+impl WorkQueues {
     pub(crate) fn new() -> Result<Self> {
-        // SAFETY: No preconditions.
-        let queue = NonNull::new(unsafe { bindings::c_alloc_workqueue() }).ok_or(ENOMEM)?;
-        let owner = Owner(Handle(queue));
-        Ok(Self { lender: Lender::new(Handle(queue))?, _owner: owner })
+        let queues =
+            Queues { reclaim: Queue::new(bindings::WQ_MEM_RECLAIM)?, ordinary: Queue::new(0)? };
+        let queues = Arc::new(queues, GFP_KERNEL)?;
+        Ok(Self { lender: Lender::new(queues.clone())?, _queues: queues })
     }
 
     pub(crate) fn scheduler(&self) -> Scheduler {
@@ -79,6 +97,7 @@ pub(crate) struct Task<T> {
     work: Opaque<bindings::delayed_work>,
     owner: Atomic<usize>,
     scheduler: Scheduler,
+    urgency: Urgency,
     _runs: PhantomData<fn(T)>,
 }
 
@@ -91,7 +110,7 @@ type Enqueue =
     unsafe extern "C" fn(*mut bindings::workqueue_struct, *mut bindings::delayed_work, u32) -> bool;
 
 impl<T: Runnable> Task<T> {
-    pub(crate) fn new(scheduler: Scheduler) -> impl PinInit<Self> {
+    pub(crate) fn new(scheduler: Scheduler, urgency: Urgency) -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and pinned.
             work <- Opaque::ffi_init(|slot| unsafe {
@@ -99,6 +118,7 @@ impl<T: Runnable> Task<T> {
             }),
             owner: Atomic::new(0),
             scheduler,
+            urgency,
             _runs: PhantomData,
         })
     }
@@ -126,8 +146,12 @@ impl<T: Runnable> Task<T> {
         task.owner.store(raw.expose_provenance(), Relaxed);
         // `msecs_to_jiffies` takes anything larger for "never".
         let millis = millis.min(i32::MAX as u64) as u32;
+        let queue = match task.urgency {
+            Urgency::Reclaim => &task.scheduler.0.reclaim,
+            Urgency::Ordinary => &task.scheduler.0.ordinary,
+        };
         // SAFETY: The loan keeps the queue alive, and the count in `raw` keeps the work alive.
-        if unsafe { enqueue(task.scheduler.0 .0.as_ptr(), task.work.get(), millis) } != was_idle {
+        if unsafe { enqueue(queue.0.as_ptr(), task.work.get(), millis) } != was_idle {
             // SAFETY: The work was pending, and so had its count; this one is still ours.
             drop(unsafe { Arc::from_raw(raw) });
         }

@@ -34,12 +34,17 @@ pub struct QueueSizes {
 impl QueueSizes {
     /// The most work requests posted in one call.
     pub const MAX_CHAIN: u16 = 32;
-    /// The most gather elements in one write; every provider's limit is at least 2.
+    /// The most gather elements in one write.
     pub const MAX_GATHER: u8 = 32;
+
+    /// The gather elements to use when `wanted` are asked for.
+    pub fn gather(wanted: u32, limits: &DeviceLimits) -> u8 {
+        wanted.min(limits.gather).clamp(1, Self::MAX_GATHER.into()) as u8
+    }
 
     /// The largest sizes, up to those asked for, that `limits` allow.
     pub(crate) fn fit(depth: u8, sends: u16, gather: u32, limits: &DeviceLimits) -> Option<Self> {
-        let gather = gather.min(limits.gather).clamp(1, Self::MAX_GATHER.into()) as u8;
+        let gather = Self::gather(gather, limits);
         // A connection that was negotiated down has no use for a deeper one's sends.
         let sends = sends.min(u16::from(depth).saturating_mul(2));
         let mut sizes = Self { depth, sends, gather };

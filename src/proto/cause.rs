@@ -10,6 +10,8 @@ use crate::{
     Balance, Errno, Health, Outcome, Seconds,
 };
 
+const WR_FLUSH_ERR: u32 = 5;
+
 /// A step in making a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -109,6 +111,11 @@ impl Cause {
                 | Self::Superseded
                 | Self::Undeliverable(Errno::ESHUTDOWN)
         )
+    }
+
+    /// A flush says only that something else went wrong first.
+    pub(crate) fn is_flush(&self) -> bool {
+        matches!(self, Self::Completion { status: WR_FLUSH_ERR, .. })
     }
 
     /// The outcome of messages that were waiting for this attempt to connect.
@@ -216,7 +223,9 @@ fn completion_status(status: u32) -> (&'static str, &'static str) {
         1 => ("LOC_LEN_ERR", "the peer sent a message longer than 4096 bytes"),
         2 => ("LOC_QP_OP_ERR", BUG),
         4 => ("LOC_PROT_ERR", "look for IOMMU faults in this log"),
-        5 => ("WR_FLUSH_ERR", "the queue pair had already failed, see the peer's log"),
+        WR_FLUSH_ERR => {
+            ("WR_FLUSH_ERR", "the queue pair had failed, check the link and the peer's log")
+        }
         6 => ("MW_BIND_ERR", BUG),
         7 => ("BAD_RESP_ERR", "check the firmware on both ends"),
         8 => ("LOC_ACCESS_ERR", PEER_LOG),

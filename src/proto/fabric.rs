@@ -76,12 +76,21 @@ pub trait Fabric {
     fn map(&mut self, message: &mut Self::Message, role: Role) -> Result<(), Shortage>;
     /// Takes a region from the pool, and loads it with the mapped message's pages.
     fn attach_region(&mut self, message: &mut Self::Message) -> Result<Key, Shortage>;
+    /// Attaches a region of the FMR pool that is still registered for exactly these pages.
+    fn attach_cached(&mut self, message: &mut Self::Message) -> Option<Key>;
     /// A stretch of the mapped message that the device sees as contiguous. With a region attached,
     /// there is only one.
     fn run(message: &Self::Message, index: usize) -> Option<Fragment>;
     /// Unmaps the message, if it is mapped. Its region returns to the pool in state `key`, or is
     /// destroyed if there is none.
     fn release(&mut self, message: &mut Self::Message, key: Option<Key>);
+
+    /// Makes every region in the FMR pool due for invalidation.
+    fn flush_cache(&mut self);
+    /// Stages the invalidation of up to `room` regions that are due, and says how many.
+    fn stage_flush(&mut self, room: u16) -> Result<u16, Errno>;
+    /// Those invalidations have completed.
+    fn flushed(&mut self);
 
     /// Stages the invalidation of the message's region.
     fn invalidate(&mut self, message: &mut Self::Message, key: u32) -> Result<(), Errno>;

@@ -31,10 +31,10 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Version 1 keeps its last credit for a NOOP, so it needs a second to move anything.
+    /// Version 1 has one depth. At 2, each NOOP would draw another for ever.
     pub(crate) fn least_depth(&self) -> u8 {
         match self.version {
-            Version::V1 => 2,
+            Version::V1 => V1_DEPTH,
             Version::V2 => 1,
         }
     }

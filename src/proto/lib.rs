@@ -21,6 +21,7 @@ mod cause;
 mod connection;
 mod credits;
 mod fabric;
+mod fmr;
 pub mod handshake;
 mod key;
 mod nid;
@@ -40,6 +41,7 @@ pub use connection::{
 };
 pub use credits::Balance;
 pub use fabric::{BufferId, Fabric, Position, Role, Shortage};
+pub use fmr::{DirtyRegions, FmrPolicy};
 pub use key::Key;
 pub use nid::Nid;
 pub use outcome::{Errno, Health, Outcome};

@@ -134,6 +134,42 @@ impl Settings {
     }
 }
 
+/// A value that was set, and the different one that is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Clamp {
+    /// The option.
+    pub name: &'static str,
+    /// What was set.
+    pub given: i32,
+    /// What is used.
+    pub used: i32,
+}
+
+impl Clamp {
+    /// A clamp, if the two differ.
+    pub fn new(name: &'static str, given: i32, used: i32) -> Option<Self> {
+        (given != used).then_some(Self { name, given, used })
+    }
+
+    /// What was clamped on the way from the given `peer_credits` and `lnd` to `settings`.
+    pub fn all(peer_credits: i32, lnd: &LndTunables, settings: &Settings) -> [Option<Self>; 4] {
+        let if_set =
+            |name, given: u32, used| Self::new(name, given as i32, used).filter(|_| given != 0);
+        [
+            Self::new("peer_credits", peer_credits, settings.depth.into()),
+            if_set("peer_credits_hiw", lnd.peer_credits_hiw, settings.high_water.into()),
+            if_set("concurrent_sends", lnd.concurrent_sends, settings.concurrent_sends.into()),
+            if_set("conns_per_peer", lnd.conns_per_peer.into(), settings.conns_per_peer.into()),
+        ]
+    }
+}
+
+impl fmt::Display for Clamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={} is out of range; using {}", self.name, self.given, self.used)
+    }
+}
+
 /// An option value that stops a network from starting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BadOption {

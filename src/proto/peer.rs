@@ -218,7 +218,8 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         settings: &Settings,
         cx: &Context,
     ) -> Verdict<M, S> {
-        let member = self.members.swap_remove(|member| member.connection == *connection);
+        let index = self.connections().position(|other| other == connection);
+        let member = index.and_then(|index| self.members.remove(index));
         let mut verdict = Verdict {
             redial: None,
             failed: Queue::default(),

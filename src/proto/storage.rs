@@ -83,11 +83,13 @@ impl<T, S: Storage> Queue<T, S> {
         Some(value)
     }
 
-    /// Removes the first element that matches, and puts the oldest in its place.
-    pub(crate) fn swap_remove(&mut self, matches: impl Fn(&T) -> bool) -> Option<T> {
-        let index = self.iter().position(matches)?;
-        let at = self.slot_of(index)?;
-        self.slots.swap(at, self.head);
+    /// Removes the element at `index`; the others keep their order.
+    pub(crate) fn remove(&mut self, index: usize) -> Option<T> {
+        self.get(index)?;
+        for older in (0..index).rev() {
+            let (from, to) = (self.slot_of(older)?, self.slot_of(older.saturating_add(1))?);
+            self.slots.swap(from, to);
+        }
         self.pop()
     }
 

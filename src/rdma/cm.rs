@@ -2,7 +2,7 @@
 
 //! The connection manager's id for one connection.
 
-use core::{marker::PhantomData, net::SocketAddrV4, ptr::NonNull};
+use core::{net::SocketAddrV4, ptr::NonNull};
 
 use kernel::{
     error::to_result,
@@ -39,7 +39,7 @@ pub(crate) enum CmEvent<'a> {
     Established(&'a [u8]),
     Disconnected,
     DeviceRemoval,
-    /// The port's listener hears of a bond's failover too, and `TIMEWAIT_EXIT` needs nothing.
+    /// `TIMEWAIT_EXIT`, or a bond's failover, which is a matter for the whole address.
     Routine,
     Other(u32),
 }
@@ -219,15 +219,15 @@ impl Dialler {
 pub(crate) struct Handler<'a> {
     raw: *mut bindings::rdma_cm_id,
     context: &'a Context,
-    _held: PhantomData<&'a mut ()>,
 }
 
 impl<'a> Handler<'a> {
     /// # Safety
     ///
-    /// The caller must be in the handler of `id`, for all of `'a`.
-    pub(super) unsafe fn of(id: &'a CmId) -> Self {
-        Self { raw: id.as_raw(), context: id.context(), _held: PhantomData }
+    /// `raw` must be the id of an `Owned`, and the caller in its handler for all of `'a`.
+    pub(super) unsafe fn of(raw: *mut bindings::rdma_cm_id) -> Self {
+        // SAFETY: The context is freed after the id, whose destruction waits for the handler.
+        Self { raw, context: unsafe { &*(*raw).context.cast() } }
     }
 
     pub(crate) fn resolve_route(&self, type_of_service: Option<u8>, millis: u32) -> Result {
@@ -303,9 +303,9 @@ unsafe extern "C" fn handle(
     id: *mut bindings::rdma_cm_id,
     event: *mut bindings::rdma_cm_event,
 ) -> c_int {
-    // SAFETY: The context outlives the id, and the event outlives this call.
-    let (context, kind, status) =
-        unsafe { (&*(*id).context.cast::<Context>(), (*event).event, (*event).status) };
+    // SAFETY: The caller's promise. The event outlives this call.
+    let (handler, kind, status) = unsafe { (Handler::of(id), (*event).event, (*event).status) };
+    let context = handler.context;
     let event = match kind {
         bindings::RDMA_CM_EVENT_ADDR_RESOLVED => CmEvent::AddressResolved,
         bindings::RDMA_CM_EVENT_ADDR_ERROR => CmEvent::AddressError(status),
@@ -334,7 +334,7 @@ unsafe extern "C" fn handle(
         }
         other => CmEvent::Other(other),
     };
-    let handler = Handler { raw: id, context, _held: PhantomData };
+
     without_io(|| context.endpoint.as_arc_borrow().cm_event(event, &handler));
     0
 }

@@ -15,6 +15,7 @@ use crate::os::{DmaDevice, Loan};
 ///
 /// A [`Listener`](super::Listener) that is bound to the device outlives this value. The removal of
 /// a device waits until all ids bound to it are destroyed, so the device is usable.
+#[derive(PartialEq)]
 pub(crate) struct Device {
     raw: NonNull<bindings::ib_device>,
     port: u32,

@@ -33,8 +33,7 @@ pub(crate) trait Receptionist: Send + Sync {
 pub(crate) enum ListenerEvent {
     /// The removal of the device waits until the listener is dropped.
     DeviceRemoval,
-    /// A bond has failed over, so the address may be on another device now.
-    AddressMoved,
+
     DeviceFatal,
     /// Some port of the device has gone up or down.
     PortChanged,
@@ -136,7 +135,8 @@ impl Drop for Listener {
 pub(crate) struct Call<'a> {
     raw: NonNull<bindings::rdma_cm_id>,
     data: &'a [u8],
-    adopted: Option<CmId>,
+    /// Not a `CmId`: were that the last one, dropping it would wait for this very handler.
+    adopted: bool,
 }
 
 impl<'a> Call<'a> {
@@ -170,17 +170,19 @@ impl<'a> Call<'a> {
 
     /// Gives the call's id to `endpoint`, which must keep it beyond this handler.
     pub(crate) fn adopt(&mut self, endpoint: Arc<dyn Endpoint>) -> Result<CmId> {
-        if self.adopted.is_some() {
+        if self.adopted {
             return Err(EINVAL);
         }
         // SAFETY: This is the first adoption, and `handle` returns 0 after one.
-        Ok(self.adopted.insert(unsafe { CmId::adopt(self.raw, endpoint) }?).clone())
+        let id = unsafe { CmId::adopt(self.raw, endpoint) }?;
+        self.adopted = true;
+        Ok(id)
     }
 
     /// The handler of the adopted id.
     pub(crate) fn handler(&self) -> Result<Handler<'_>> {
-        // SAFETY: By the invariant.
-        self.adopted.as_ref().map(|id| unsafe { Handler::of(id) }).ok_or(EINVAL)
+        // SAFETY: By the invariant, and because the id is adopted.
+        self.adopted.then(|| unsafe { Handler::of(self.raw.as_ptr()) }).ok_or(EINVAL)
     }
 }
 
@@ -200,9 +202,9 @@ unsafe extern "C" fn handle(
             let data = unsafe {
                 private_data((*event).param.conn.private_data, (*event).param.conn.private_data_len)
             };
-            let mut call = Call { raw, data, adopted: None };
+            let mut call = Call { raw, data, adopted: false };
             without_io(|| receptionist.call(&mut call));
-            if call.adopted.is_none() {
+            if !call.adopted {
                 // Has the connection manager destroy the request's id.
                 return EINVAL.to_errno();
             }
@@ -210,7 +212,6 @@ unsafe extern "C" fn handle(
         (bindings::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => {
             receptionist.event(ListenerEvent::DeviceRemoval)
         }
-        (bindings::RDMA_CM_EVENT_ADDR_CHANGE, _) => receptionist.event(ListenerEvent::AddressMoved),
         _ => {}
     }
     0

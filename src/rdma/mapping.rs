@@ -9,6 +9,7 @@ use kernel::{prelude::*, sync::Arc};
 use super::{
     queue_pair::{Life, QueuePair},
     queues::Serial,
+    region::fingerprint,
     Device, Region, MAX_PAGES,
 };
 use crate::os::{counters::Counter, DeviceMemory, Pages, Span};
@@ -82,9 +83,17 @@ impl Dma {
         if let Some((region, _)) = &self.region {
             return (index == 0).then(|| region.extent());
         }
+        self.mapped_run(index)
+    }
+
+    fn mapped_run(&self, index: usize) -> Option<(u64, u32)> {
         let entry = self.table.0.get(index).filter(|_| index < self.runs)?;
         // SAFETY: The entry is mapped.
         Some(unsafe { (bindings::c_sg_dma_address(entry), bindings::c_sg_dma_len(entry)) })
+    }
+
+    fn mapped_runs(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+        (0..self.runs).filter_map(|index| self.mapped_run(index))
     }
 
     /// Whether a peer may be able to write to the pages once everything staged has run.
@@ -142,6 +151,11 @@ impl<P: Pages> Mapping<P> {
         }
         // SAFETY: `self` is not dropped, so the pages are taken once.
         Some(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).pages) })
+    }
+
+    /// A hash of its DMA addresses.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        fingerprint(self.dma.iter().flat_map(Dma::mapped_runs))
     }
 
     /// The direction that it is mapped in.
@@ -213,18 +227,37 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Loads `region` with the mapped pages, or gives it back if it cannot cover them all.
-    pub(crate) fn attach<P: Pages>(
+    /// The mapping's state, if it is ours and could take `region`.
+    fn vacancy<'a, P>(&self, mapping: &'a mut Mapping<P>, region: &Region) -> Option<&'a mut Dma> {
+        let ours = self.open().is_ok_and(|(_, domain)| Arc::ptr_eq(domain, &region.domain));
+        mapping.dma.as_mut().filter(|dma| ours && dma.queue == self.serial && dma.region.is_none())
+    }
+
+    /// Attaches a region that is still registered for exactly this source's DMA addresses, or gives
+    /// it back if it is not.
+    pub(crate) fn reattach<P: Pages>(
         &self,
         mapping: &mut Mapping<P>,
         region: Region,
     ) -> Result<(), Region> {
-        let ours = self.open().is_ok_and(|(_, domain)| Arc::ptr_eq(domain, &region.domain));
-        let dma = mapping
-            .dma
-            .as_mut()
-            .filter(|dma| ours && dma.queue == self.serial && dma.region.is_none());
+        let dma = self.vacancy(mapping, &region).filter(|dma| {
+            dma.direction == Direction::ToDevice
+                && dma.mapped_runs().eq(region.covers.iter().copied())
+        });
         let Some(dma) = dma else { return Err(region) };
+        dma.region = Some((region, Registration::Registered));
+        Counter::CacheHits.add(1);
+        Ok(())
+    }
+
+    /// Loads `region` with the mapped pages, or gives it back if it cannot cover them all.
+    pub(crate) fn attach<P: Pages>(
+        &self,
+        mapping: &mut Mapping<P>,
+        mut region: Region,
+    ) -> Result<(), Region> {
+        let Some(dma) = self.vacancy(mapping, &region) else { return Err(region) };
+        region.covers.clear();
         let (list, runs) = (dma.table.0.as_mut_ptr(), dma.runs as c_int);
         // SAFETY: The runs are mapped for the region's device. By the invariant of `Region`, no
         // request is using it, and no peer can follow its old key to the new pages.
@@ -252,14 +285,20 @@ impl QueuePair {
             mapping.dma.take_if(|dma| dma.queue == self.serial && (quiet || settled(dma)))?;
 
         let reusable = settled(&dma);
-        let region = dma.region.take();
-        let was_opened = dma.direction == Direction::FromDevice
-            && region.as_ref().is_some_and(|(_, state)| *state != Registration::Loaded);
-        // A key works through every queue pair of the domain, so destroying this one is not enough.
-        let region = region.map(|(region, _)| region).filter(|_| reusable);
-        if was_opened {
-            Counter::RegionsOpen.add(-1);
-        }
+        let region = dma.region.take().and_then(|(mut region, state)| {
+            match (dma.direction, state) {
+                (Direction::ToDevice, Registration::Registered) => {
+                    region.remember(dma.mapped_runs())
+                }
+                (Direction::FromDevice, Registration::Registered | Registration::Invalidated) => {
+                    Counter::RegionsOpen.add(-1);
+                }
+                _ => region.covers.clear(),
+            }
+            // A key works through every queue pair of the domain, so destroying this one did not
+            // close the region. Dropping it does.
+            reusable.then_some(region)
+        });
         // SAFETY: Its chains have completed or will never run, and the region is closed or gone.
         Some((unsafe { dma.unmap(device) }, region))
     }

@@ -20,7 +20,7 @@ pub(crate) use device::{Device, Domain};
 pub(crate) use listener::{Call, Listener, ListenerEvent, Receptionist};
 pub(crate) use mapping::{Direction, Mapping, Table};
 pub(crate) use queue_pair::{Completed, QueuePair};
-pub(crate) use queues::{Completion, Sizes};
+pub(crate) use queues::{Completion, CompletionQueue, Sizes};
 pub(crate) use region::Region;
 
 use core::ptr::NonNull;

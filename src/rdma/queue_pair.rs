@@ -170,6 +170,7 @@ impl QueuePair {
                 // SAFETY: The buffer is mapped, and the queues are gone.
                 unsafe { buffer.unmap(domain.device()) };
             }
+            self.sends.retiring.clear();
             self.domain = None;
         }
     }
@@ -178,13 +179,13 @@ impl QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         if let Some(queues) = self.stop() {
-            self.stopped(queues.destroy());
+            self.stopped(queues.destroy().0);
         }
         self.detach();
         if self.domain.is_some() {
             // The device may still be using the buffers.
             mem::forget(mem::take(&mut self.receives));
-            self.sends.leak_buffers();
+            self.sends.leak();
             Counter::Dropped.add(1);
         }
     }

@@ -63,34 +63,55 @@ struct Context {
     entries: KVec<bindings::ib_cqe>,
 }
 
+/// Dropping this waits for the endpoint's completion handler, and on hfi1 for ordinary work, so it
+/// must not be done from a workqueue that serves memory reclaim.
+///
 /// # Invariants
 ///
 /// `raw` is a live completion queue in `domain`, whose context is `context`.
-struct CompletionQueue {
+pub(crate) struct CompletionQueue {
     raw: NonNull<bindings::ib_cq>,
     context: KBox<Context>,
     _domain: Arc<Domain>,
 }
 
+// SAFETY: The queue is not tied to a thread.
+unsafe impl Send for CompletionQueue {}
+
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        // SAFETY: Its queue pair is gone. This waits for the completion handler.
+        // SAFETY: Its queue pair is gone.
         unsafe { bindings::ib_free_cq(self.raw.as_ptr()) }
     }
 }
 
-/// Dropping this disconnects, drains and destroys. It waits for both of the endpoint's handlers.
-///
 /// # Invariants
 ///
-/// `raw` is the live queue pair of the id in `completions`.
-pub(crate) struct Queues {
+/// `raw` is the live queue pair of `id`.
+struct Pair {
     raw: NonNull<bindings::ib_qp>,
-    completions: CompletionQueue,
+    id: CmId,
 }
 
-// SAFETY: Neither queue is tied to a thread.
-unsafe impl Send for Queues {}
+// SAFETY: The queue pair is not tied to a thread.
+unsafe impl Send for Pair {}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        self.id.disconnect();
+        // SAFETY: The queue pair is alive, and owning `self` means that nobody else posts to it.
+        unsafe {
+            bindings::ib_drain_qp(self.raw.as_ptr());
+            bindings::rdma_destroy_qp(self.id.as_raw());
+        }
+    }
+}
+
+pub(crate) struct Queues {
+    // Before `completions`, which it uses.
+    pair: Pair,
+    completions: CompletionQueue,
+}
 
 impl Queues {
     pub(super) fn new(
@@ -142,13 +163,13 @@ impl Queues {
                 bindings::rdma_create_qp(id.as_raw(), domain.as_raw(), &mut attributes)
             })
         })?;
-        // SAFETY: `rdma_create_qp` has set the field, and only our `drop` clears it.
+        // SAFETY: `rdma_create_qp` has set the field, and only dropping the `Pair` clears it.
         let raw = unsafe { NonNull::new_unchecked((*id.as_raw()).qp) };
-        Ok(Self { raw, completions })
+        Ok(Self { pair: Pair { raw, id: id.clone() }, completions })
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_qp {
-        self.raw.as_ptr()
+        self.pair.raw.as_ptr()
     }
 
     pub(super) fn serial(&self) -> Serial {
@@ -166,22 +187,12 @@ impl Queues {
         Ok(core::ptr::from_ref(entry).cast_mut())
     }
 
-    pub(crate) fn destroy(self) -> Destroyed {
+    /// Disconnects, drains, and destroys the queue pair. This waits for both of the endpoint's
+    /// handlers.
+    pub(crate) fn destroy(self) -> (Destroyed, CompletionQueue) {
         let serial = self.serial();
-        drop(self);
-        Destroyed(serial)
-    }
-}
-
-impl Drop for Queues {
-    fn drop(&mut self) {
-        let id = &self.completions.context.id;
-        id.disconnect();
-        // SAFETY: The queue pair is alive, and owning `self` means that nobody else posts to it.
-        unsafe {
-            bindings::ib_drain_qp(self.as_raw());
-            bindings::rdma_destroy_qp(id.as_raw());
-        }
+        drop(self.pair);
+        (Destroyed(serial), self.completions)
     }
 }
 

@@ -14,23 +14,41 @@ use crate::os::counters::Counter;
 /// # Invariants
 ///
 /// `raw` is a live region of `domain`. Outside a [`Mapping`](super::Mapping), it allows no remote
-/// access, and no uncompleted work request names it.
+/// access, and no uncompleted work request names it. Unless `covers` is empty, the device holds a
+/// registration of exactly those runs.
 pub(crate) struct Region {
     raw: NonNull<bindings::ib_mr>,
     pub(super) domain: Arc<Domain>,
+    /// The runs that it is registered for, if it is idle and remembers them. It never grows.
+    pub(super) covers: KVec<(u64, u32)>,
 }
 
 // SAFETY: A region is not tied to a thread.
 unsafe impl Send for Region {}
 
 impl Region {
-    /// A free region that can cover any message, with or without `gaps`.
-    pub(crate) fn new(domain: &Arc<Domain>, gaps: bool) -> Result<Self> {
+    /// A free region that can cover any message, with or without `gaps`. One that `remembers` what
+    /// it has covered can be [reattached](super::QueuePair::reattach).
+    pub(crate) fn new(domain: &Arc<Domain>, gaps: bool, remembers: bool) -> Result<Self> {
+        let covers =
+            KVec::with_capacity(if remembers { MAX_PAGES as usize } else { 0 }, GFP_KERNEL)?;
         let kind = if gaps { bindings::IB_MR_TYPE_SG_GAPS } else { bindings::IB_MR_TYPE_MEM_REG };
         // SAFETY: The domain is alive.
         let raw = created(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, MAX_PAGES) })?;
         Counter::Regions.add(1);
-        Ok(Self { raw, domain: domain.clone() })
+        Ok(Self { raw, domain: domain.clone(), covers })
+    }
+
+    /// The [fingerprint](super::Mapping::fingerprint) of what it remembers.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        fingerprint(self.covers.iter().copied())
+    }
+
+    pub(super) fn remember(&mut self, mut runs: impl Iterator<Item = (u64, u32)>) {
+        self.covers.clear();
+        if runs.any(|run| self.covers.push_within_capacity(run).is_err()) {
+            self.covers.clear();
+        }
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_mr {
@@ -53,6 +71,13 @@ impl Region {
         // SAFETY: As for `key`.
         unsafe { ((*self.as_raw()).iova, (*self.as_raw()).length as u32) }
     }
+}
+
+/// A hash of a page list. It only narrows a search: equal lists are compared in full.
+pub(super) fn fingerprint(runs: impl Iterator<Item = (u64, u32)>) -> u64 {
+    runs.fold(0, |hash, (address, len)| {
+        (hash.rotate_left(5) ^ address ^ (u64::from(len) << 40)).wrapping_mul(0x61c8_8646_80b5_83eb)
+    })
 }
 
 impl Drop for Region {

@@ -7,13 +7,13 @@
 
 use core::mem;
 
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
 use super::{
     buffer::{self, Buffer},
     mapping::{Dma, Registration},
     queue_pair::Life,
-    Direction, Mapping, QueuePair, Sizes,
+    Direction, Mapping, QueuePair, Region, Sizes,
 };
 use crate::os::{counters::Counter, Pages};
 
@@ -39,6 +39,8 @@ pub(super) struct SendQueue {
     requests: KVec<Request>,
     elements: KVec<bindings::ib_sge>,
     gather: usize,
+    /// Idle regions, and the chain that invalidates each.
+    pub(super) retiring: KVec<(Region, u64)>,
     /// The completion entry of unsignalled requests. Those of the chains follow it.
     first_entry: usize,
     chain_entries: u64,
@@ -61,6 +63,7 @@ impl SendQueue {
             requests: KVec::with_capacity(chain, GFP_KERNEL)?,
             elements: KVec::with_capacity(chain.saturating_mul(gather), GFP_KERNEL)?,
             gather,
+            retiring: KVec::with_capacity(chain, GFP_KERNEL)?,
             first_entry,
             chain_entries: sizes.send_queue.into(),
             posted: 0,
@@ -77,8 +80,8 @@ impl SendQueue {
         self.buffers.iter().map(|send| &send.buffer)
     }
 
-    pub(super) fn leak_buffers(&mut self) {
-        mem::forget(mem::take(&mut self.buffers));
+    pub(super) fn leak(&mut self) {
+        mem::forget((mem::take(&mut self.buffers), mem::take(&mut self.retiring)));
     }
 
     pub(super) fn entries_end(&self) -> usize {
@@ -113,6 +116,14 @@ impl SendQueue {
         self.requests.push_within_capacity(request).map_err(|_| ENOSPC)
     }
 
+    fn stage_invalidation(&mut self, key: u32) -> Result {
+        let mut plain =
+            bindings::ib_send_wr { opcode: bindings::IB_WR_LOCAL_INV, ..Default::default() };
+        plain.ex.invalidate_rkey = key;
+        Counter::Invalidations.add(1);
+        self.stage(Request { plain })
+    }
+
     fn add_element(&mut self, addr: u64, length: u32, lkey: u32) -> Result {
         self.elements
             .push_within_capacity(bindings::ib_sge { addr, length, lkey })
@@ -145,15 +156,28 @@ impl QueuePair {
         let region =
             self.enlist(mapping)?.region.as_mut().filter(|(region, _)| region.key() == key);
         let (_, state) = region.ok_or(EINVAL)?;
-        let mut plain =
-            bindings::ib_send_wr { opcode: bindings::IB_WR_LOCAL_INV, ..Default::default() };
-        plain.ex.invalidate_rkey = key;
-        self.sends.stage(Request { plain })?;
+        self.sends.stage_invalidation(key)?;
         if *state == Registration::Registered {
             *state = Registration::Invalidated;
         }
-        Counter::Invalidations.add(1);
         Ok(())
+    }
+
+    /// Stages the invalidation of an idle region, and keeps it until that has completed.
+    pub(crate) fn retire(&mut self, mut region: Region) -> Result {
+        if !Arc::ptr_eq(self.open()?.1, &region.domain) {
+            return Err(EINVAL);
+        }
+        region.covers.clear();
+        let (key, chain) = (region.key(), self.sends.staging());
+        self.sends.retiring.push_within_capacity((region, chain)).map_err(|_| ENOSPC)?;
+        self.sends.stage_invalidation(key)
+    }
+
+    /// Gives back a region whose retirement has completed.
+    pub(crate) fn take_retired(&mut self) -> Option<Region> {
+        self.sends.retiring.last().filter(|(_, chain)| self.sends.has_completed(*chain))?;
+        self.sends.retiring.pop().map(|(region, _)| region)
     }
 
     /// Stages the one registration of the mapping's region. Only the low byte of `key` may be new.

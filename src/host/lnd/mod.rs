@@ -4,9 +4,9 @@
 
 mod tunables;
 
-use kernel::prelude::*;
+use kernel::{prelude::*, str::CString, sync::Arc};
 use proto::{
-    options::Settings,
+    options::{LndTunables, NetTunables},
     wire::{Header, Operation},
     Carrier, Cause, Errno, Health, Instant, Nid, Outcome, Seconds,
 };
@@ -25,16 +25,35 @@ pub(crate) struct Module {
 
 impl kernel::Module for Module {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        check_lnet(module)?;
         let service = Service::new(c"ko2iblnd")?;
         let registration = Registration::new(module, O2ib(service.driver.clone()))?;
         Ok(Self { _registration: registration, _service: service })
     }
 }
 
+/// LNet's structures change between builds, and its symbols need not carry versions.
+fn check_lnet(module: &ThisModule) -> Result {
+    let built_for = (env!("O2IB_LNET_VERSION").as_bytes(), env!("O2IB_LNET_SRCVERSION").as_bytes());
+    let (version, source) = lnet::loaded_version(module)?;
+    if (version.to_bytes(), source.to_bytes()) != built_for {
+        log::always!(
+            pr_err,
+            "built for LNet {} (srcversion {}), but {} ({}) is loaded; rebuild this module",
+            built_for.0.escape_ascii(),
+            built_for.1.escape_ascii(),
+            version.to_bytes().escape_ascii(),
+            source.to_bytes().escape_ascii()
+        );
+        return Err(ENOEXEC);
+    }
+    Ok(())
+}
+
 type Arrival = KBox<Receive<Network>>;
 
 /// What LNet calls.
-struct O2ib(kernel::sync::Arc<Driver<Network>>);
+struct O2ib(Arc<Driver<Network>>);
 
 /// What the driver calls.
 struct Network(Loan<Ni<Arrival>>);
@@ -48,8 +67,8 @@ impl lnet::Lnd for O2ib {
         tunables::settle(&mut ni)?;
         let nid = choose_address(&mut ni)?;
         let namespace = ni.namespace()?;
-        let network = Network(ni.finish());
-        self.0.start(network, namespace, nid)
+        let name = CString::try_from(ni.interface_name().unwrap_or_default())?;
+        self.0.start(Network(ni.finish()), namespace, nid, &name.to_bytes().escape_ascii())
     }
 
     fn sender(interface: &Self::Interface) -> Self::Sender {
@@ -112,7 +131,7 @@ fn choose_address(ni: &mut Starting<'_, Arrival>) -> Result<Nid> {
         log::always!(pr_err, "an o2ib NID needs an IPv4 address: the wire format carries no other");
     })?;
     let name = ni.interface_name().or(address.is_none().then(options::ipif_name));
-    let name = name.map(kernel::str::CString::try_from).transpose()?;
+    let name = name.map(CString::try_from).transpose()?;
     let nid = ni.bind(|other_name, other_address| {
         name.as_deref().is_none_or(|name| name == other_name)
             && address.is_none_or(|address| address == other_address)
@@ -185,8 +204,8 @@ impl Host for Network {
         Placement { partition, cpu }
     }
 
-    fn settings(&self) -> Settings {
-        tunables::settings(self.0.tunables())
+    fn tunables(&self) -> (NetTunables, LndTunables) {
+        tunables::read(self.0.tunables())
     }
 
     fn is_ready(&self) -> bool {

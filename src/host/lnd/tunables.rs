@@ -3,7 +3,7 @@
 //! Tunables, between LNet's structures and the core's.
 
 use kernel::prelude::*;
-use proto::options::{LndTunables, NetTunables, Settings};
+use proto::options::{LndTunables, NetTunables};
 
 use super::{Arrival, Network};
 use crate::{
@@ -79,6 +79,8 @@ pub(super) fn settle(ni: &mut Starting<'_, Arrival>) -> Result {
     Ok(())
 }
 
-pub(super) fn settings((net, lnd): (lnet::NetTunables, lnet::LndTunables)) -> Settings {
-    Settings::new(&read_net(&net), &read_lnd(&lnd))
+pub(super) fn read(
+    (net, lnd): (lnet::NetTunables, lnet::LndTunables),
+) -> (NetTunables, LndTunables) {
+    (read_net(&net), read_lnd(&lnd))
 }

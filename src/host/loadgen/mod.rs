@@ -16,10 +16,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use proto::{
-    options::{NetTunables, Settings},
-    Cause, Nid,
-};
+use proto::{options::NetTunables, Cause, Nid};
 
 use crate::{
     driver::{self, Driver, Interface, Service, Started},
@@ -61,11 +58,14 @@ impl Control {
             log::always!(pr_err, "already up; write 'down' first");
             return Err(EEXIST);
         }
-        let (net, lnd) = driver::resolve_tunables(NetTunables::UNSET, None)?;
-        let generator =
-            Generator { settings: Settings::new(&net, &lnd), ledger: self.ledger.clone() };
-        *started =
-            Some(self.driver.start(generator, Namespace::current()?, Nid::o2ib(0, address))?);
+        let tunables = driver::resolve_tunables(NetTunables::UNSET, None)?;
+        let generator = Generator { tunables, ledger: self.ledger.clone() };
+        *started = Some(self.driver.start(
+            generator,
+            Namespace::current()?,
+            Nid::o2ib(0, address),
+            &"its interface",
+        )?);
         Ok(())
     }
 

@@ -5,7 +5,7 @@
 
 use kernel::{prelude::*, sync::Arc};
 use proto::{
-    options::Settings,
+    options::{LndTunables, NetTunables},
     wire::{Header, Operation},
     Carrier, Errno, Instant, Nid, Outcome, Seconds,
 };
@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub(super) struct Generator {
-    pub(super) settings: Settings,
+    pub(super) tunables: (NetTunables, LndTunables),
     pub(super) ledger: Arc<Ledger>,
 }
 
@@ -97,8 +97,8 @@ impl Host for Generator {
         Placement { partition: 0, cpu: turn.checked_rem(kernel::cpu::nr_cpu_ids()).unwrap_or(0) }
     }
 
-    fn settings(&self) -> Settings {
-        self.settings
+    fn tunables(&self) -> (NetTunables, LndTunables) {
+        self.tunables
     }
 
     fn is_ready(&self) -> bool {

@@ -14,10 +14,17 @@ use crate::{
     BufferId, Cause, Errno, Fabric, Instant, NoMemory, Outcome, QueueSizes, Seconds, Wait,
 };
 
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Transfer(Id),
+    Noop,
+    /// Invalidations for the FMR pool.
+    Flush,
+}
+
 /// Work requests that were posted together. Only the last is signalled.
 pub(super) struct Chain {
-    /// None for a NOOP.
-    pub(super) transfer: Option<Id>,
+    pub(super) purpose: Purpose,
     pub(super) requests: u16,
     /// Whether it uses a send buffer.
     pub(super) sends: bool,
@@ -38,6 +45,7 @@ pub(super) struct Channel<F: Fabric> {
     pub(super) free_requests: u16,
     pub(super) free_sends: u16,
     pub(super) last_sent: Instant,
+    pub(super) flushing: bool,
 }
 
 /// Transfers for which there is always room, for each credit: one that we start, one that the peer
@@ -69,14 +77,16 @@ impl<F: Fabric> Channel<F> {
             free_requests: sizes.requests(),
             free_sends: sizes.sends,
             last_sent: cx.now,
+            flushing: false,
         })
     }
 
     /// Takes one of our messages, or hands it back if there is no memory.
     pub(super) fn queue(&mut self, outgoing: Outgoing<F::Message>) -> Result<(), F::Message> {
         let Outgoing { message, carrier, since } = outgoing;
-        // Our own backlog must not use up the room for the peer's requests.
-        let headroom = self.agreement.terms.depth.into();
+        // Our own backlog must not use up the room for the peer's requests, nor for those whose
+        // credit has gone back before their last completion.
+        let headroom = usize::from(self.agreement.terms.depth).saturating_mul(2);
         match self
             .transfers
             .insert(Transfer::new(Some(message), Step::Queued(carrier), since), headroom)
@@ -117,11 +127,18 @@ impl<F: Fabric> Channel<F> {
         let Some(chain) = self.chains.pop() else { return };
         self.free_requests = self.free_requests.saturating_add(chain.requests);
         self.free_sends = self.free_sends.saturating_add(chain.sends.into());
-        let Some(id) = chain.transfer else { return self.credits.noop_completed() };
-        if let Some(transfer) = self.transfers.get_mut(id) {
-            transfer.chains = transfer.chains.saturating_sub(1);
-            let step = transfer.step;
-            self.step(fabric, id, step);
+        match chain.purpose {
+            Purpose::Noop => self.credits.noop_completed(),
+            Purpose::Flush => {
+                self.flushing = false;
+                fabric.flushed();
+            }
+            Purpose::Transfer(id) => {
+                let Some(transfer) = self.transfers.get_mut(id) else { return };
+                transfer.chains = transfer.chains.saturating_sub(1);
+                let step = transfer.step;
+                self.step(fabric, id, step);
+            }
         }
     }
 
@@ -135,7 +152,10 @@ impl<F: Fabric> Channel<F> {
             _ => return,
         };
         if let Some(message) = &mut transfer.message {
-            fabric.release(message, transfer.key);
+            fabric.release(message, transfer.key.take());
+        }
+        if matches!(outcome, Outcome::Failed(..)) {
+            fabric.flush_cache();
         }
         transfer.step = Step::Finished(outcome);
         self.transfers.join(&mut self.finished, id);

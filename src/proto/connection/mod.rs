@@ -193,9 +193,20 @@ impl<F: Fabric> Connection<F> {
         }
     }
 
-    /// Begins to close. The first cause is the one that counts.
+    /// A work request has failed.
+    pub fn request_failed(&mut self, status: u32, vendor: u32) {
+        let cause = Cause::Completion { status, vendor };
+        // A reject flushes the receives, and that can be heard before the reject itself, which
+        // says what to try next. The attempt's deadline covers the case that nothing follows.
+        if !(cause.is_flush() && matches!(self.phase, Phase::Connecting(_))) {
+            self.close(cause);
+        }
+    }
+
+    /// Begins to close. The first cause counts, unless it is a flush that has not been reported.
     pub fn close(&mut self, cause: Cause) {
-        if !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
+        let vague = matches!(self.chore, Some(Chore::Teardown(first)) if first.is_flush());
+        if vague || !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
             self.phase = Phase::Closing(cause);
             self.chore = Some(Chore::Teardown(cause));
             self.alarm = Instant::NEVER;

@@ -3,7 +3,7 @@
 //! What goes on the send queue, and in which order.
 
 use super::{
-    channel::{Chain, Channel, INCONSISTENT},
+    channel::{Chain, Channel, Purpose, INCONSISTENT},
     transfer::{Carrier, Lane, Reply, Step, Writing},
     Context,
 };
@@ -41,7 +41,7 @@ impl<F: Fabric> Channel<F> {
         // invalidation from starving.
         while self.free_requests > 0 {
             let Some(id) = self.transfers.leave(&mut self.closing) else { break };
-            Post::new(self, fabric, Some(id), cx).close_sink()?;
+            Post::new(self, fabric, Purpose::Transfer(id), cx).close_sink(id)?;
         }
 
         let mut starved = [false; Lane::ALL.len()];
@@ -49,11 +49,11 @@ impl<F: Fabric> Channel<F> {
             let Some((lane, id, step)) = self.longest_waiting(&starved) else {
                 if self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
                     self.credits.spend_on_noop();
-                    Post::new(self, fabric, None, cx).send(Body::Noop)?;
+                    Post::new(self, fabric, Purpose::Noop, cx).send(Body::Noop)?;
                 }
                 break;
             };
-            match Post::new(self, fabric, Some(id), cx).advance(id, step)? {
+            match Post::new(self, fabric, Purpose::Transfer(id), cx).advance(id, step)? {
                 Progress::Left(step) => {
                     self.transfers.leave(self.lanes.get_mut(lane as usize).ok_or(INCONSISTENT)?);
                     self.step(fabric, id, step);
@@ -62,7 +62,10 @@ impl<F: Fabric> Channel<F> {
                 Progress::Starved => *starved.get_mut(lane as usize).ok_or(INCONSISTENT)? = true,
             }
         }
-        Ok(())
+        if self.flushing {
+            return Ok(());
+        }
+        Post::new(self, fabric, Purpose::Flush, cx).flush()
     }
 
     fn longest_waiting(&self, starved: &[bool]) -> Option<(Lane, Id, Step)> {
@@ -90,17 +93,17 @@ impl<'a, F: Fabric> Post<'a, F> {
     fn new(
         channel: &'a mut Channel<F>,
         fabric: &'a mut F,
-        transfer: Option<Id>,
+        purpose: Purpose,
         cx: &'a Context,
     ) -> Self {
-        let chain = Chain { transfer, requests: 0, sends: false, since: cx.now };
+        let chain = Chain { purpose, requests: 0, sends: false, since: cx.now };
         Self { channel, fabric, cx, chain }
     }
 
     /// The fabric, and the transfer's message and key.
     fn parts(&mut self) -> Result<(&mut F, &mut F::Message, &mut Option<Key>), Cause> {
-        let transfer = self.chain.transfer.and_then(|id| self.channel.transfers.get_mut(id));
-        let transfer = transfer.ok_or(INCONSISTENT)?;
+        let Purpose::Transfer(id) = self.chain.purpose else { return Err(INCONSISTENT) };
+        let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
         Ok((self.fabric, transfer.message.as_mut().ok_or(INCONSISTENT)?, &mut transfer.key))
     }
 
@@ -196,8 +199,7 @@ impl<'a, F: Fabric> Post<'a, F> {
     }
 
     /// The pages go back to LNet only when this chain has completed.
-    fn close_sink(mut self) -> Result<(), Cause> {
-        let id = self.chain.transfer.ok_or(INCONSISTENT)?;
+    fn close_sink(mut self, id: Id) -> Result<(), Cause> {
         let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
         let (Step::Closing(outcome), Some(Key::Valid(key))) = (transfer.step, transfer.key) else {
             return Err(INCONSISTENT);
@@ -205,6 +207,16 @@ impl<'a, F: Fabric> Post<'a, F> {
         self.invalidate(key)?;
         let (channel, fabric) = self.post()?;
         channel.step(fabric, id, Step::Ending(outcome));
+        Ok(())
+    }
+
+    /// Takes only half of the room, so that traffic keeps moving during a flush.
+    fn flush(mut self) -> Result<(), Cause> {
+        let room = (self.channel.free_requests / 2).min(QueueSizes::MAX_CHAIN);
+        self.chain.requests = self.fabric.stage_flush(room).map_err(posting)?;
+        if self.chain.requests > 0 {
+            self.post()?.0.flushing = true;
+        }
         Ok(())
     }
 
@@ -244,10 +256,12 @@ impl<'a, F: Fabric> Post<'a, F> {
     /// is gathered run by run under the local DMA key.
     fn open_source(&mut self) -> Result<Result<(), Shortage>, Cause> {
         let gather = self.channel.gather;
-        let (fabric, message, _) = self.parts()?;
+        let (fabric, message, key) = self.parts()?;
         let mapped = fabric.map(message, Role::Source);
         if mapped.is_ok() && plan::wants_region(|index| F::run(message, index), gather) {
-            if let Ok(old) = fabric.attach_region(message) {
+            if let Some(cached) = fabric.attach_cached(message) {
+                *key = Some(cached);
+            } else if let Ok(old) = fabric.attach_region(message) {
                 self.register(old)?;
             }
         }
@@ -289,7 +303,8 @@ impl<'a, F: Fabric> Post<'a, F> {
             channel.free_requests.checked_sub(chain.requests).ok_or(INCONSISTENT)?;
         channel.free_sends =
             channel.free_sends.checked_sub(chain.sends.into()).ok_or(INCONSISTENT)?;
-        if let Some(transfer) = chain.transfer.and_then(|id| channel.transfers.get_mut(id)) {
+        if let Purpose::Transfer(id) = chain.purpose {
+            let transfer = channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
             transfer.chains = transfer.chains.saturating_add(1);
         }
         channel.chains.push(chain).map_err(|_| INCONSISTENT)?;

@@ -6,7 +6,7 @@ use std::{collections::VecDeque, mem};
 
 use proto::{
     wire::{Fragment, Header, Window},
-    BufferId, DeviceLimits, Errno, Fabric, Key, Position, QueueSizes, Role, Shortage,
+    BufferId, DeviceLimits, Errno, Fabric, FmrPolicy, Key, Position, QueueSizes, Role, Shortage,
 };
 
 use crate::{message::Memory, region::Regions, Heap, Layout, Message, Tag};
@@ -74,6 +74,10 @@ pub struct Device {
     pub fault: Option<(Call, u32)>,
     /// How many registrations have run.
     pub registrations: usize,
+    /// How many invalidations have run.
+    pub invalidations: usize,
+    /// Set if sources use the FMR pool.
+    pub fmr: Option<FmrPolicy>,
     sizes: Option<QueueSizes>,
     destroyed: bool,
     regions: Regions,
@@ -96,7 +100,10 @@ impl Device {
     pub fn execute(&mut self, remote: &mut impl Remote) -> bool {
         let Some((work, signalled)) = self.send_queue.pop_front() else { return false };
         match work {
-            Work::Invalidate(region, key) => self.regions.invalidate(region, key),
+            Work::Invalidate(region, key) => {
+                self.regions.invalidate(region, key);
+                self.invalidations += 1;
+            }
             Work::Register(region, key) => {
                 self.regions.register(region, key);
                 self.registrations += 1;
@@ -283,6 +290,12 @@ impl Fabric for Device {
         Ok(key)
     }
 
+    fn attach_cached(&mut self, message: &mut Message) -> Option<Key> {
+        let (region, key) = self.regions.take_cached(message)?;
+        message.region = Some(region);
+        Some(key)
+    }
+
     fn run(message: &Message, index: usize) -> Option<Fragment> {
         assert!(message.mapped, "asked for the DMA addresses of an unmapped message");
         match message.region {
@@ -298,8 +311,25 @@ impl Fabric for Device {
         self.mapped -= usize::from(mem::take(&mut message.mapped));
         if let Some(region) = message.region.take() {
             assert!(key.is_some() || self.destroyed, "destroyed a region of a live connection");
-            self.regions.put(region, key);
+            self.regions.put(region, key, self.fmr.as_ref());
         }
+    }
+
+    fn flush_cache(&mut self) {
+        self.regions.dirty.flush();
+    }
+
+    fn stage_flush(&mut self, room: u16) -> Result<u16, Errno> {
+        assert!(self.regions.retiring.is_empty(), "two flushes at once");
+        for staged in 0..room {
+            let Some((region, key)) = self.regions.retire() else { return Ok(staged) };
+            self.stage(Call::Invalidate, None, Work::Invalidate(region, key))?;
+        }
+        Ok(room)
+    }
+
+    fn flushed(&mut self) {
+        self.regions.retired();
     }
 
     fn invalidate(&mut self, message: &mut Message, key: u32) -> Result<(), Errno> {

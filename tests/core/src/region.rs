@@ -4,10 +4,13 @@
 
 use proto::{
     wire::{Fragment, Window},
-    Key, Role,
+    DirtyRegions, FmrPolicy, Key, Role,
 };
 
-use crate::message::{Memory, Message};
+use crate::{
+    message::{Memory, Message},
+    Heap,
+};
 
 struct Region {
     /// As of the last request that has run. None once nobody can know.
@@ -23,6 +26,10 @@ struct Region {
 pub(crate) struct Regions {
     all: Vec<Region>,
     idle: Vec<usize>,
+    /// The FMR pool. Sources of one length stand for sources with one page list.
+    pub(crate) dirty: DirtyRegions<usize, Heap>,
+    /// Regions whose flush is posted.
+    pub(crate) retiring: Vec<usize>,
 }
 
 impl Regions {
@@ -41,7 +48,31 @@ impl Regions {
         (index, region.key.unwrap())
     }
 
-    pub(crate) fn put(&mut self, index: usize, claimed: Option<Key>) {
+    /// The same DMA addresses now lead to this message's pages.
+    pub(crate) fn take_cached(&mut self, message: &Message) -> Option<(usize, Key)> {
+        let index = self.dirty.find(message.len().into())?;
+        let region = &mut self.all[index];
+        assert!(region.exposed.is_some(), "found a region that is not registered");
+        region.loaded = Some((message.memory.clone(), message.span(), message.role));
+        region.exposed = region.loaded.clone();
+        Some((index, region.key.unwrap()))
+    }
+
+    pub(crate) fn retire(&mut self) -> Option<(usize, u32)> {
+        let index = self.dirty.take_due()?;
+        let Some(Key::Valid(key)) = self.all[index].key else { panic!("flushed a free region") };
+        self.retiring.push(index);
+        Some((index, key))
+    }
+
+    pub(crate) fn retired(&mut self) {
+        for index in self.retiring.drain(..) {
+            assert!(matches!(self.all[index].key, Some(Key::Free(_))), "reused before its flush");
+            self.idle.push(index);
+        }
+    }
+
+    pub(crate) fn put(&mut self, index: usize, claimed: Option<Key>, fmr: Option<&FmrPolicy>) {
         let region = &mut self.all[index];
         region.loaded = None;
         if claimed.is_none() {
@@ -51,7 +82,12 @@ impl Regions {
         assert!(region.key.is_some(), "a region in an unknown state went back to the pool");
         assert_eq!(claimed, region.key, "the pool's record of a key is wrong");
         assert!(!matches!(region.exposed, Some((.., Role::Sink))), "released an open sink");
-        self.idle.push(index);
+        match (fmr, &region.exposed) {
+            (Some(policy), Some((_, span, _))) => {
+                _ = self.dirty.keep(index, span.len.into(), policy)
+            }
+            _ => self.idle.push(index),
+        }
     }
 
     pub(crate) fn forget(&mut self, index: usize) {

@@ -141,3 +141,25 @@ fn parked_receives_can_be_answered_after_the_close() {
     let aborted = failed(Errno::ECONNABORTED, Health::Blameless);
     assert_eq!(tags.map(|tag| pair.b.outcome(tag)), [received(9), aborted, aborted]);
 }
+
+#[test]
+fn without_memory_a_backlog_leaves_room_for_requests_that_overtake_completions() {
+    let mut pair = Pair::new(8);
+    Heap::allow(0);
+    // Parked at the peer, so the backlog stays.
+    pair.b.parking = true;
+    (0..100).for_each(|_| _ = pair.a.send(Job::put(5000)));
+    pair.settle();
+    Heap::allow(usize::MAX);
+    let gets: Vec<_> = (0..16).map(|_| pair.b.send(Job::get(5000))).collect();
+    Heap::allow(0);
+    // The GET_DONEs return credits, and the next GET_REQs come before their completions.
+    for what in [Move::Execute, Move::PollReceive].repeat(200) {
+        pair.step(0, what);
+        pair.step(1, what);
+        pair.step(1, Move::PollChain);
+    }
+    pair.settle();
+    Heap::allow(usize::MAX);
+    assert_eq!((pair.a.cause, pair.b.outcome(gets[15])), (None, received(5000)));
+}

@@ -86,7 +86,7 @@ fn a_request_that_no_retry_can_mend_is_fatal() {
 
 #[test]
 fn a_version_1_mismatch_is_fatal_in_version_1() {
-    for (depth, fragments) in [(16, 256), (8, 258)] {
+    for (depth, fragments) in [(2, 256), (16, 256), (8, 258)] {
         let request =
             Pen { version: 0x11, ..Pen::new(A, B) }.greeting(CONNREQ, depth, fragments, 4096);
         let Reject { version, reason, .. } = judge(&request).unwrap_err().reject;

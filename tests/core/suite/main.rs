@@ -7,6 +7,7 @@ mod codec;
 mod credits;
 mod deadlines;
 mod faults;
+mod fmr;
 mod foreign;
 mod handshake;
 mod options;

@@ -147,3 +147,20 @@ fn settings_are_in_range_for_any_tunables() {
         }
     }
 }
+
+#[test]
+fn fmr_tunables_are_shared_among_partitions_with_a_floor() {
+    let (_, lnd) = load("fmr_pool_size=2048 fmr_flush_trigger=512 fmr_cache=0");
+    let policy = |size, flush_trigger| proto::FmrPolicy { size, flush_trigger, caches: false };
+    assert_eq!(proto::FmrPolicy::new(&lnd, 2), policy(1024, 256));
+    assert_eq!(proto::FmrPolicy::new(&lnd, 16), policy(256, 192));
+}
+
+#[test]
+fn only_values_that_were_set_and_changed_count_as_clamped() {
+    let (net, lnd) = load("peer_credits=42");
+    let given = LndTunables { peer_credits_hiw: 64, concurrent_sends: 0, ..lnd };
+    let clamps = Clamp::all(42, &given, &Settings::new(&net, &given));
+    let lines: Vec<_> = clamps.iter().flatten().map(Clamp::to_string).collect();
+    assert_eq!(lines, ["peer_credits_hiw=64 is out of range; using 41"]);
+}

@@ -4,7 +4,7 @@
 
 use std::panic::catch_unwind;
 
-use proto::{wire::Version, Carrier, Cause, Errno, Health, Outcome};
+use proto::{wire::Version, Carrier, Cause, Errno, FmrPolicy, Health, Outcome};
 use sim::{Call, Config, Job, Layout, Move, Pair, Rng};
 
 use crate::{failed, received, SENT};
@@ -16,6 +16,8 @@ fn config(rng: &mut Rng, version: Version, depth: u8) -> Config {
     config.cx.gather = rng.pick(&[1, 2, 30]);
     config.cx.checksum = rng.one_in(4);
     config.device.region_limit = rng.pick(&[None, Some(1), Some(3)]);
+    config.device.fmr =
+        rng.pick(&[None, Some(FmrPolicy { size: 8, flush_trigger: 3, caches: true })]);
     config
 }
 

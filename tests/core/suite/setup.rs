@@ -187,3 +187,24 @@ fn any_event_in_any_state_advances_closes_or_changes_nothing() {
         }
     }
 }
+
+#[test]
+fn a_flush_that_overtakes_the_reject_does_not_hide_it() {
+    let mut end = End::dialler(Config::depth(8));
+    end.request().unwrap();
+    end.core.request_failed(5, 0);
+    end.work();
+    end.event(CmEvent::Rejected(8, &[]));
+    end.work();
+    assert_eq!(end.cause, Some(Cause::NoListener));
+}
+
+#[test]
+fn the_error_behind_a_flush_is_the_cause() {
+    let mut pair = Pair::new(8);
+    for status in [5, 12, 5, 10] {
+        pair.a.core.request_failed(status, 0);
+    }
+    pair.settle();
+    assert_eq!(pair.a.cause, Some(Cause::Completion { status: 12, vendor: 0 }));
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The FMR pool of one CPU partition, behind its lock.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Mutex,
+    },
+};
+use proto::{DirtyRegions, FmrPolicy};
+
+use super::heap::Heap;
+use crate::{os::counters::Counter, rdma::Region};
+
+#[pin_data]
+pub(super) struct FmrPool {
+    #[pin]
+    dirty: Mutex<DirtyRegions<Region, Heap>>,
+    /// Lets every connection look for work without taking the lock.
+    due: AtomicFlag,
+}
+
+impl FmrPool {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { dirty <- new_mutex!(DirtyRegions::default()), due: AtomicFlag::new(false) })
+    }
+
+    fn with<R>(&self, change: impl FnOnce(&mut DirtyRegions<Region, Heap>) -> R) -> R {
+        let mut dirty = self.dirty.lock();
+        let result = change(&mut dirty);
+        self.due.store(dirty.is_due(), Relaxed);
+        result
+    }
+
+    /// Without memory to note it in, the region is destroyed.
+    pub(super) fn keep(&self, region: Region, policy: &FmrPolicy) {
+        let fingerprint = region.fingerprint();
+        let flushed = self.with(|dirty| dirty.keep(region, fingerprint, policy));
+        Counter::Flushes.add(flushed.unwrap_or(false).into());
+    }
+
+    pub(super) fn find(&self, fingerprint: u64) -> Option<Region> {
+        self.with(|dirty| dirty.find(fingerprint))
+    }
+
+    pub(super) fn evict(&self, policy: &FmrPolicy) -> Option<Region> {
+        self.with(|dirty| dirty.evict(policy))
+    }
+
+    pub(super) fn flush(&self) {
+        Counter::Flushes.add(self.with(DirtyRegions::flush).into());
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.due.load(Relaxed)
+    }
+
+    pub(super) fn take_due(&self) -> Option<Region> {
+        self.is_due().then(|| self.with(DirtyRegions::take_due)).flatten()
+    }
+}

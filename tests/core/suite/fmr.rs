@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The FMR pool.
+
+use proto::{DirtyRegions, FmrPolicy};
+use sim::{Config, Heap, Job, Layout, Pair};
+
+use crate::SENT;
+
+const LEN: u32 = 65_536;
+const POLICY: FmrPolicy = FmrPolicy { size: 256, flush_trigger: 40, caches: true };
+
+fn pair(policy: FmrPolicy) -> Pair {
+    let mut config = Config::depth(8);
+    config.device.fmr = Some(policy);
+    let mut pair = Pair::connect(config, Config::depth(8));
+    pair.a.layout = Layout::Pages(0);
+    pair
+}
+
+/// Sends PUTs one after another, and returns the source's registrations and invalidations so far.
+fn put(pair: &mut Pair, lens: impl IntoIterator<Item = u32>) -> (usize, usize) {
+    for len in lens {
+        let tag = pair.a.send(Job::put(len));
+        pair.finish();
+        assert_eq!(pair.a.outcome(tag), SENT);
+    }
+    (pair.a.device().registrations, pair.a.device().invalidations)
+}
+
+#[test]
+fn the_same_pages_are_registered_once() {
+    assert_eq!(put(&mut pair(POLICY), [LEN; 10]), (1, 0));
+    assert_eq!(put(&mut pair(FmrPolicy { caches: false, ..POLICY }), [LEN; 10]), (10, 0));
+}
+
+#[test]
+fn regions_are_invalidated_together_at_the_trigger() {
+    let mut pair = pair(POLICY);
+    assert_eq!(put(&mut pair, LEN..LEN + 39), (39, 0));
+    assert_eq!(put(&mut pair, [LEN + 39]), (40, 40));
+    assert_eq!(put(&mut pair, [LEN]), (41, 40), "a flushed region must not be found again");
+}
+
+#[test]
+fn a_failed_transfer_flushes_the_pool() {
+    let mut pair = pair(POLICY);
+    assert_eq!(put(&mut pair, LEN..LEN + 5), (5, 0));
+    pair.a.send(Job::get(LEN).matching(None));
+    // The GET's own sink, and then the five.
+    assert_eq!(put(&mut pair, [LEN]).1, 6);
+}
+
+#[test]
+fn a_full_pool_gives_up_its_oldest_region() {
+    let policy = FmrPolicy { size: 3, ..POLICY };
+    let mut dirty = DirtyRegions::<char, Heap>::default();
+    for (region, fingerprint) in [('a', 1), ('b', 2), ('c', 3)] {
+        assert_eq!(dirty.evict(&policy), None);
+        assert_eq!(dirty.keep(region, fingerprint, &policy), Ok(false));
+    }
+    assert_eq!(dirty.find(2), Some('b'));
+    assert_eq!(dirty.keep('b', 2, &policy), Ok(false));
+    assert_eq!(dirty.evict(&policy), Some('a'));
+    assert!(dirty.flush());
+    assert_eq!(dirty.find(3), None);
+    assert_eq!([(); 3].map(|()| dirty.take_due()), [Some('c'), Some('b'), None]);
+}
