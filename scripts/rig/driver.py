@@ -13,7 +13,7 @@ KERNEL_FAULT = re.compile(
     r"WARNING:|\bBUG\b|LBUG|Oops|Call Trace:|blocked for more than|rcu: INFO|memory leaked"
 )
 # An idle device has only the objects of its management queue pair.
-IDLE_RESOURCES = {"pd": 1, "cq": 1, "qp": 1}
+IDLE_RESOURCES = {"pd": "1", "cq": "1", "qp": "1"}
 
 # The counters are read after the network has stopped, which is when things get dropped.
 # LNet itself is slow to load, so it stays, unconfigured, unless it was given options.
@@ -95,9 +95,9 @@ def check_log(guest: Guest, log: str) -> None:
 
 
 def _check_unloaded(guest: Guest, report: str) -> None:
-    *dropped, resources = report.strip().splitlines()
-    if any(line != "dropped 0" for line in dropped):
-        raise RigError(f"guest {guest.number}: the driver's counters say {dropped}")
-    counts = {kind: int(count) for kind, count in re.findall(r"(\w+) ([1-9]\d*)\b", resources)}
-    if counts != IDLE_RESOURCES:
-        raise RigError(f"guest {guest.number}: RDMA objects are left behind: {resources}")
+    for line in report.strip().splitlines():
+        if line.startswith("dropped "):
+            if line != "dropped 0":
+                raise RigError(f"guest {guest.number}: the driver's counters say {line}")
+        elif dict(re.findall(r"([a-z_]+) ([1-9]\d*)\b", line)) != IDLE_RESOURCES:
+            raise RigError(f"guest {guest.number}: RDMA objects are left behind: {line}")

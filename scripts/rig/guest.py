@@ -42,6 +42,10 @@ class Guest:
         return f"192.0.2.{self.number}"
 
     @property
+    def second_address(self) -> str:
+        return f"198.51.100.{self.number}"
+
+    @property
     def nid(self) -> str:
         return f"{self.address}@o2ib"
 
@@ -59,7 +63,7 @@ class Guest:
 
     def console_tail(self) -> str:
         log = host.STATE / f"{self.name}.log"
-        lines = log.read_text(errors="replace").splitlines()[-60:]
+        lines = log.read_text(errors="replace").splitlines()[-30:]
         return "\n".join([f"the end of {log}:", *lines])
 
 

@@ -35,6 +35,7 @@ class Work:
     concurrency: int = 1
     loops: int = 1
     checked: bool = True
+    offset: int = 0
 
     @property
     def count(self) -> int:
@@ -47,7 +48,8 @@ class Work:
     @property
     def arguments(self) -> str:
         check = " check=full" if self.checked else ""
-        bulk = f" {self.operation} size={self.size}{check}" if self.size else ""
+        offset = f" off={self.offset}" if self.offset else ""
+        bulk = f" {self.operation} size={self.size}{offset}{check}" if self.size else ""
         return f"--loop {self.loops} --concurrency {self.concurrency} {self.test}{bulk}"
 
 
@@ -80,16 +82,19 @@ def load(guests: Sequence[Guest], options: str = "") -> None:
 class Session:
     """A session whose console is the client."""
 
-    def __init__(self, client: Guest, server: Guest) -> None:
+    def __init__(self, client: Guest, server: Guest, *, nids: tuple[str, str] | None = None) -> None:
+        client_nid, server_nid = nids or (client.nid, server.nid)
         self.client = client
         self.batches = 0
         self.errors_seen = 0
         self.unfinished: list[Batch] = []
         self._run(f"""
             lst new_session --force --timeout 3600 rig
-            lst add_group client {client.nid}
-            lst add_group server {server.nid}
+            lst add_group client {client_nid}
+            lst add_group server {server_nid}
         """)
+        # The nodes' counts of failed RPCs outlive a session.
+        self.new_errors()
 
     def add(self, work: Work) -> Batch:
         batch = self._name(work)
@@ -137,8 +142,8 @@ class Session:
 
 
 @contextmanager
-def session(client: Guest, server: Guest) -> Iterator[Session]:
+def session(client: Guest, server: Guest, *, nids: tuple[str, str] | None = None) -> Iterator[Session]:
     """After an exception the session stays, for unloading the module to end."""
-    opened = Session(client, server)
+    opened = Session(client, server, nids=nids)
     yield opened
     opened.end()

@@ -19,7 +19,9 @@ from rig import host
 NETWORKS = (0, 1)
 KVM_CREATE_VM = 0xAE01
 # An oops ends QEMU, so that whoever waits for the guest learns of it at once.
-KERNEL_ARGUMENTS = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check"
+KERNEL_ARGUMENTS = (
+    "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check norandmaps"
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Machine:
 
     count_instructions: bool = False
     kernel_arguments: str = ""
+    mebibytes: int = 1024
 
 
 def has_kvm() -> bool:
@@ -50,7 +53,7 @@ def start_guest(number: int, size: int, driver: str, machine: Machine) -> None:
     words = f"{KERNEL_ARGUMENTS} {machine.kernel_arguments} RIG_GUEST={number} RIG_DRIVER={driver}"
     options = [
         *_processor(machine),
-        "-m 1024 -no-reboot -initrd initramfs.cpio",
+        f"-m {machine.mebibytes} -no-reboot -initrd initramfs.cpio",
         f"-chardev file,id=console,path={name}.log,append=on -serial chardev:console",
         f"-chardev pipe,id=agent,path={name}.pipe",
         f"-qmp unix:{name}.qmp,server=on,wait=off",

@@ -2,16 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-from rig import driver, regions
-from rig.guest import Guest
+import pytest
+
+from rig import driver, lnet, lst, regions
+from rig.guest import Guest, run_each
 
 MIB = 1 << 20
 # An address on the guests' network that no guest has.
 ABSENT = "192.0.2.9"
 SHORT_TIMEOUT = 5
+RPC_TIMEOUT = "/sys/module/lnet_selftest/parameters/rpc_timeout"
+MIB_EACH_WAY = [lst.Work(operation, "1M") for operation in ("read", "write")]
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,39 @@ DEEP = Tuning("deep", "peer_credits=128", 128, 256)
 TUNED_PAIRS = [(SITE, SITE), (SITE, WIDE), (SITE, SHALLOW), (DEEP, DEFAULT), (DEEP, DEEP)]
 
 
+def long(*values: object, name: str | None = None) -> Any:
+    """A case for `make test-long`."""
+    return pytest.param(*values, marks=pytest.mark.long, id=name)
+
+
 def ours(guests: Sequence[Guest]) -> list[Guest]:
     return [guest for guest in guests if guest.driver == "rust"]
+
+
+def same_output(pair: Sequence[Guest], text: str) -> str:
+    """Runs text in both guests, with $PEER set, and requires one output but for their addresses."""
+    peers = dict(zip(pair, reversed(pair), strict=True))
+    outputs = run_each(pair, lambda guest: f"PEER={peers[guest].nid}\n{text}")
+    # Columns are padded to the address's length, which is the same in both.
+    first, second = (
+        output.replace(guest.address, "SELF").replace(peers[guest].address, "PEER")
+        for guest, output in zip(pair, outputs, strict=True)
+    )
+    assert first == second
+    return first
+
+
+@contextmanager
+def changed(guests: Sequence[Guest], change: str, undo: str) -> Iterator[None]:
+    """Changes the guests' networks for a block. $N is the guest's number."""
+    run_each(guests, lambda guest: f"N={guest.number}\n{change}")
+    yield
+    driver.unload(guests)
+    run_each(guests, lambda guest: f"N={guest.number}\n{undo}")
+
+
+def second_rail(guests: Sequence[Guest]) -> AbstractContextManager[None]:
+    return changed(guests, "rdma link add rxe1 type rxe netdev eth1", "rdma link delete rxe1")
 
 
 def eventually(what: str, condition: Callable[[], object], seconds: float = 30) -> None:
@@ -64,6 +100,30 @@ def await_disconnected(first: Guest, second: Guest) -> None:
         "both ends close the connection",
         lambda: not driver.queue_pairs(first, second) and not driver.queue_pairs(second, first),
     )
+
+
+def up_with_short_timeout(guests: Sequence[Guest], options: str = "") -> None:
+    # Without LNet's resends, the time to a failure is the driver's alone.
+    lnet.up(guests, f"timeout={SHORT_TIMEOUT} {options}", lnet_options="lnet_retry_count=0")
+
+
+def start_endless_lst(client: Guest, server: Guest) -> lst.Session:
+    """Reads and writes, so that both ends have regions in use. Lost RPCs expire soon."""
+    run_each([client, server], f"echo {SHORT_TIMEOUT} >{RPC_TIMEOUT}")
+    session = lst.Session(client, server)
+    for batch in [session.add(lst.Work(op, "256k", 4, 1_000_000)) for op in ("read", "write")]:
+        assert session.start(batch, 16) >= 16
+    return session
+
+
+def assert_lst_is_clean(client: Guest, server: Guest) -> None:
+    run_each([client, server], f"echo 64 >{RPC_TIMEOUT}")
+    eventually("the peer answers", lambda: lnet.ping(client, server.nid))
+    with lst.session(client, server) as session:
+        connection = driver.queue_pairs(client, server)
+        # More at once than before the fault, to reach every region that was in use.
+        session.verify(*(lst.Work(operation, "256k", 16) for operation in ("read", "write")))
+        assert driver.queue_pairs(client, server) == connection
 
 
 def assert_agreed(

@@ -1,6 +1,7 @@
 """One cluster serves all tests. Each test ends by unloading; a failure brings a reboot."""
 
 from collections.abc import Generator, Iterator
+from typing import Any
 
 import pytest
 
@@ -20,10 +21,10 @@ class Keeper:
     def __init__(self) -> None:
         self.cluster: Cluster | None = None
 
-    def provide(self, machine: qemu.Machine) -> Cluster:
-        if not self.cluster or self.cluster.machine != machine:
+    def provide(self, machine: qemu.Machine, size: int) -> Cluster:
+        if not self.cluster or (self.cluster.machine, len(self.cluster.guests)) != (machine, size):
             self.discard()
-            self.cluster = clusters.up(["rust", "rust"], machine)
+            self.cluster = clusters.up(["rust"] * size, machine)
         return self.cluster
 
     def discard(self) -> None:
@@ -51,9 +52,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("drivers", metafunc.config.getoption("pair") or PAIRS)
 
 
+def boot_needs(item: pytest.Item) -> dict[str, Any]:
+    mark = item.get_closest_marker("boot")
+    return dict(mark.kwargs) if mark else {}
+
+
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     # The tests that need a boot of their own go last, together.
-    items.sort(key=lambda item: item.get_closest_marker("kernel_arguments") is not None)
+    items.sort(key=lambda item: repr(sorted(boot_needs(item).items())).strip("[]"))
     for item in items:
         if item.get_closest_marker("lnet") and not host.lustre():
             item.add_marker(pytest.mark.skip("the LNet tier needs a built Lustre tree (LUSTRE=)"))
@@ -83,18 +89,19 @@ def keeper() -> Iterator[Keeper]:
 
 @pytest.fixture
 def cluster(keeper: Keeper, request: pytest.FixtureRequest) -> Cluster:
-    mark = request.node.get_closest_marker("kernel_arguments")
-    return keeper.provide(qemu.Machine(kernel_arguments=mark.args[0] if mark else ""))
+    needs = boot_needs(request.node)
+    size = needs.pop("guests", 2)
+    return keeper.provide(qemu.Machine(**needs), size)
 
 
 @pytest.fixture
 def guests(cluster: Cluster) -> list[Guest]:
-    """Two guests with nothing loaded."""
+    """Two guests, unless the test asks for more, with nothing loaded."""
     return cluster.guests
 
 
 @pytest.fixture
 def pair(guests: list[Guest], drivers: str) -> list[Guest]:
-    """A client and a server, once for each pair of drivers."""
+    """The guests, once for each list of drivers. The first is the client."""
     driver.use(guests, drivers.split("-"))
     return guests

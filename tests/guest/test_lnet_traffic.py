@@ -6,7 +6,7 @@ import checks
 from checks import DEEP, DEFAULT, SHALLOW, SITE, WIDE, Tuning
 from rig import driver, lnet, lst, regions
 from rig.driver import LND
-from rig.guest import Guest, run_each
+from rig.guest import Guest
 from rig.lst import Work
 
 pytestmark = pytest.mark.lnet
@@ -55,6 +55,9 @@ def test_sizes_and_concurrency(pair: list[Guest]) -> None:
         for concurrency in (1, 8):
             bulk = [Work(op, size, concurrency, loops=2) for size in SIZES for op in BULK]
             session.verify(Work("ping", concurrency=concurrency, loops=10), *bulk)
+        # Either side of the longest IMMEDIATE, and buffers that start within a page.
+        edges = [Work(op, size) for size in ("8", "3976", "3984") for op in BULK]
+        session.verify(*edges, *(Work(op, "1020k", offset=2048) for op in BULK))
     for guest in checks.ours(pair):
         checks.assert_regions_sound(guest, LND)
 
@@ -84,19 +87,3 @@ def test_option_pairs(pair: list[Guest], first: Tuning, second: Tuning) -> None:
             checks.assert_agreed(
                 LND, dialler, listener, depth=depth, frags=frags, readers=checks.ours(pair)
             )
-
-
-@pytest.mark.parametrize("drivers", ["rust-c"])
-def test_lctl_lists_and_closes_connections(pair: list[Guest]) -> None:
-    client, server = pair
-    lnet.up(pair)
-    for verb in ("disconnect", "del_peer"):
-        assert lnet.ping(client, server.nid)
-        for listing in ("peer_list", "conn_list"):
-            at_client, at_server = run_each(pair, f"lctl --net o2ib {listing}")
-            assert server.nid in at_client
-            assert client.nid in at_server
-        client.run(f"lctl --net o2ib {verb} {server.nid}")
-        checks.await_disconnected(client, server)
-        assert server.nid not in client.run("lctl --net o2ib conn_list")
-    assert server.nid not in client.run("lctl --net o2ib peer_list")

@@ -12,7 +12,7 @@ import checks
 from rig import driver, generator, lnet, lst
 from rig.guest import Guest, run_each
 
-pytestmark = pytest.mark.kernel_arguments("slab_debug=FZPU,kmalloc-*")
+pytestmark = pytest.mark.boot(kernel_arguments="slab_debug=FZPU,kmalloc-*")
 
 # The kernel's own use of whole pages drifts, by less than this.
 PAGE_DRIFT_KIB = 1024

@@ -3,9 +3,9 @@
 import pytest
 
 import checks
-from rig import driver, lnet
+from rig import driver, lnet, lst
 from rig.driver import GENERATOR, LND
-from rig.guest import Guest, run_each
+from rig.guest import Guest
 
 C_DEFAULTS = driver.words("""
     service=987 cksum=0 timeout=50 nscheds=0 conns_per_peer=1 ntx=512 credits=256 peer_credits=8
@@ -21,12 +21,37 @@ C_WRITABLE = {
 C_OPTIONS = {
     name: (value, "644" if name in C_WRITABLE else "444") for name, value in C_DEFAULTS.items()
 }
+OUR_OPTIONS = C_OPTIONS | {"use_fmr_pool": ("0", "444")}
 CLAMPED = {
-    "defaults": "",
     "low": "peer_credits=2 peer_credits_hiw=1 concurrent_sends=1 map_on_demand=0 conns_per_peer=0",
     "high": "peer_credits=300 credits=1024 peer_credits_hiw=999 concurrent_sends=999 tos=106",
     "few-credits": "peer_credits=64 credits=32 timeout=0 peer_timeout=0 ntx=1024 map_on_demand=32",
 }
+FMR = "fmr_pool_size=2048 fmr_flush_trigger=512 fmr_cache=1 conns_per_peer=4"
+# Lustre's own ko2iblnd.conf gives this line to the alias.
+OPA = (
+    "peer_credits=32 peer_credits_hiw=16 credits=1024 concurrent_sends=64 ntx=2048"
+    f" map_on_demand=256 {FMR}"
+)
+DEEP = "peer_credits=128 peer_credits_hiw=64"
+# Published by Lustre, vendors and sites.
+IN_REAL_USE = {
+    "opa-wiki": f"{DEEP} credits=1024 concurrent_sends=256 ntx=2048 map_on_demand=32 {FMR}",
+    "opa-2018": f"{DEEP} credits=1024 ntx=2048 map_on_demand=256 {FMR}",
+    "hpe-client": "conns_per_peer=4 peer_credits=42 concurrent_sends=84 ntx=2048 credits=1024",
+    "hpe-server": "conns_per_peer=4 ntx=2048 peer_credits=42 peer_credits_hiw=64"
+    " concurrent_sends=256 credits=1024 map_on_demand=1",
+    "gpudirect": "peer_credits=32 concurrent_sends=64 peer_credits_hiw=16 map_on_demand=0",
+    "bonded": "peer_credits=32 peer_credits_hiw=16 concurrent_sends=64",
+    "exascaler": "conns_per_peer=1",
+    "tos": "tos=106",
+    "failover": "dev_failover=1",
+    "tuning": "credits=256 peer_credits=64 peer_credits_hiw=32 concurrent_sends=64"
+    " map_on_demand=256 fmr_pool_size=2048",
+    "400g": f"{DEEP} credits=2048 concurrent_sends=128 ntx=2048 map_on_demand=32",
+}
+MOST_UNUSUAL = ("opa-wiki", "hpe-server")
+NET_SHOW = "lnetctl net show -v --net o2ib"
 
 
 def options_in_sysfs(guest: Guest, module: str) -> dict[str, tuple[str, str]]:
@@ -39,14 +64,13 @@ def options_in_sysfs(guest: Guest, module: str) -> dict[str, tuple[str, str]]:
 
 
 def test_generator_has_the_options_of_c(guests: list[Guest]) -> None:
-    assert options_in_sysfs(guests[0], GENERATOR) == C_OPTIONS
+    assert options_in_sysfs(guests[0], GENERATOR) == OUR_OPTIONS
 
 
 @pytest.mark.lnet
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_names_defaults_and_modes(pair: list[Guest]) -> None:
-    for guest in pair:
-        assert options_in_sysfs(guest, LND) == C_OPTIONS, guest.driver
+    assert [options_in_sysfs(guest, LND) for guest in pair] == [OUR_OPTIONS, C_OPTIONS]
 
 
 @pytest.mark.lnet
@@ -54,12 +78,41 @@ def test_names_defaults_and_modes(pair: list[Guest]) -> None:
 @pytest.mark.parametrize("options", CLAMPED.values(), ids=list(CLAMPED))
 def test_net_show_matches_c(pair: list[Guest], options: str) -> None:
     lnet.up(pair, options)
-    reports = run_each(pair, "lnetctl net show -v --net o2ib")
-    ours, theirs = (
-        report.replace(guest.nid, "NID") for guest, report in zip(pair, reports, strict=True)
-    )
-    assert "peercredits_hiw" in theirs
-    assert ours == theirs
+    assert "peercredits_hiw" in checks.same_output(pair, NET_SHOW)
+
+
+@pytest.mark.lnet
+@pytest.mark.parametrize("drivers", ["rust-c"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param(line, id=name) if name in MOST_UNUSUAL else checks.long(line, name=name)
+        for name, line in IN_REAL_USE.items()
+    ],
+)
+def test_lines_in_real_use(pair: list[Guest], options: str) -> None:
+    lnet.up(pair, options)
+    assert "peercredits_hiw" in checks.same_output(pair, NET_SHOW)
+    # At this depth the C driver asks Soft-RoCE for a longer completion queue than it has.
+    ends = [pair[0], pair[0] if "peer_credits=128" in options else pair[1]]
+    lst.load(list(dict.fromkeys(ends)))
+    with lst.session(*ends) as session:
+        session.verify(*checks.MIB_EACH_WAY)
+
+
+@pytest.mark.lnet
+@pytest.mark.parametrize("drivers", ["rust-c"])
+def test_opa_alias(pair: list[Guest]) -> None:
+    lines = f"alias ko2iblnd-opa ko2iblnd\noptions ko2iblnd-opa {OPA}"
+    for guest in pair:
+        guest.run(f"echo '{lines}' >{lnet.OPTIONS_FILE}\nmodprobe ko2iblnd-opa\n{lnet.LNETCTL_UP}")
+    assert "conns_per_peer: 4" in checks.same_output(pair, NET_SHOW)
+    lst.load(pair)
+    with lst.session(*pair) as session:
+        session.verify(*checks.MIB_EACH_WAY)
+    connections = driver.connections(pair[0], LND, pair[1])
+    assert [each["depth"] for each in connections] == ["32"] * 4
+    assert {each["vector"] for each in connections} == {"0", "1"}
 
 
 @pytest.mark.lnet

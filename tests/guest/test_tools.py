@@ -1,0 +1,73 @@
+"""Lustre's tools give the same output as with the C driver, and LNet's fault rules work."""
+
+import re
+
+import pytest
+
+import checks
+from rig import lnet, lst
+from rig.guest import Guest, run_each
+
+pytestmark = [pytest.mark.lnet, pytest.mark.parametrize("drivers", ["rust-c"])]
+
+LCTL = "lctl --net o2ib"
+LISTS = f"{LCTL} peer_list\n{LCTL} conn_list"
+SHOW = "lnetctl net show -v --net o2ib"
+
+
+def test_lctl(pair: list[Guest]) -> None:
+    client, server = pair
+    lnet.up(pair)
+    assert "<no peers>" in checks.same_output(pair, LISTS)
+    for verb in ("disconnect", "del_peer"):
+        refused = checks.same_output(pair, f"{LCTL} {verb} $PEER 2>&1 || echo status $?")
+        assert "status" in refused
+    for verb in (f"disconnect {server.nid}", f"del_peer {server.nid}", "disconnect", "del_peer"):
+        assert lnet.ping(client, server.nid)
+        assert re.fullmatch(
+            r"PEER@o2ib +\[2\]\nPEER@o2ib mtu 4096\n", checks.same_output(pair, LISTS)
+        )
+        client.run(f"{LCTL} {verb}")
+        checks.await_disconnected(client, server)
+        assert checks.same_output(pair, LISTS) == "<no peers>\n<no connections>\n"
+
+
+def test_lnetctl(pair: list[Guest]) -> None:
+    tunables = "--peer-credits 32 --credits 512 --peer-timeout 60 --peer-buffer-credits 4"
+    add = f"lnetctl net add --net o2ib --if eth0 {tunables} --conns-per-peer 2 --tos 32"
+    run_each(pair, f"{lnet.load_text()}lnetctl lnet configure\n{add}")
+    added = checks.same_output(pair, SHOW)
+    assert "peer_credits: 32" in added
+    assert "tos: 32" in added
+    changed = checks.same_output(pair, f"lnetctl net set --net o2ib --conns-per-peer 5\n{SHOW}")
+    assert "conns_per_peer: 5" in changed
+    assert "ntx" in checks.same_output(pair, "lnetctl export --backup | tee /run/saved.yaml")
+    assert "o2ib" not in checks.same_output(pair, "lnetctl net del --net o2ib\nlnetctl net show")
+    imported = checks.same_output(pair, f"lnetctl import /run/saved.yaml\n{SHOW}")
+    assert "conns_per_peer: 5" in imported
+    assert lnet.ping(pair[0], pair[1].nid)
+
+
+def test_fault_rules(pair: list[Guest]) -> None:
+    client, server = pair
+    lnet.up(pair, lnet_options="lnet_retry_count=0")
+    assert lnet.ping(client, server.nid)
+    inbound, outbound = f"-s {server.nid} -d {client.nid}", f"-s {client.nid} -d {server.nid}"
+
+    client.run(f"lctl net_drop_add {inbound} -r 1")
+    assert client.attempt(f"lctl ping {server.nid} 1000").status != 0
+    client.run("lctl net_drop_del -a")
+    assert lnet.ping(client, server.nid)
+
+    # A delayed message keeps its receive buffer, and a delayed bulk request its descriptor.
+    lst.load(pair)
+    with lst.session(client, server) as session:
+        client.run(f"lctl net_delay_add {inbound} -r 1 -l 1")
+        session.verify(*(lst.Work(operation, "64k") for operation in ("read", "write")))
+        rules = client.run(f"lctl net_delay_list\nlctl net_delay_del {inbound}")
+    assert re.search(r"PUT [1-9].* GET [1-9]", rules), rules
+
+    client.run(f"lctl net_drop_add {outbound} -r 1 -m GET -e local_timeout")
+    assert not lnet.ping(client, server.nid)
+    client.run("lctl net_drop_del -a")
+    assert re.search(r"local_timeout_count: [1-9]", client.run("lnetctl stats show"))

@@ -1,0 +1,131 @@
+"""Routers, rails, networks and namespaces."""
+
+import re
+
+import pytest
+
+import checks
+from rig import driver, lnet, lst
+from rig.driver import LND
+from rig.guest import Guest, run_each
+from rig.lst import Work
+
+pytestmark = pytest.mark.lnet
+
+# By default the pools would take more memory than a guest has, and forwarding would start in 110 s.
+ROUTER_OPTIONS = (
+    "large_router_buffers=64 small_router_buffers=256 tiny_router_buffers=256"
+    " alive_router_check_interval=2 router_ping_timeout=2"
+)
+ROUTED_WORK = [
+    Work(operation, size, 4, offset=offset)
+    for operation in ("read", "write")
+    for size, offset in (("2k", 0), ("1M", 0), ("1020k", 2048))
+]
+
+
+def start(guests: list[Guest], *networks: str, lnet_options: str = "") -> None:
+    """Each network is `NET INTERFACES`."""
+    adds = [f"lnetctl net add --net {net} --if {names}" for net, names in map(str.split, networks)]
+    load = lnet.load_text(lnet_options=lnet_options)
+    run_each(guests, "\n".join([f"{load}lnetctl lnet configure", *adds]))
+
+
+@pytest.mark.boot(guests=3)
+@pytest.mark.parametrize(
+    ("drivers", "far"),
+    [
+        ("c-rust-c", "o2ib1"),
+        ("rust-c-rust", "tcp"),
+        checks.long("rust-c-rust", "o2ib1"),
+        checks.long("c-rust-c", "tcp"),
+    ],
+)
+def test_router(pair: list[Guest], far: str) -> None:
+    client, router, server = pair
+    far_nid = f"{server.second_address}@{far}"
+    with checks.second_rail([router, server]):
+        start([router], "o2ib eth0", f"{far} eth1", lnet_options=ROUTER_OPTIONS)
+        router.run("lnetctl set routing 1")
+        start([client], "o2ib eth0")
+        start([server], f"{far} eth1")
+        checks.eventually("it forwards", lambda: driver.log_lines(router, "forwarding enabled"))
+        client.run(f"lnetctl route add --net {far} --gateway {router.nid}")
+        server.run(f"lnetctl route add --net o2ib --gateway {router.second_address}@{far}")
+        checks.eventually("the route is up", lambda: lnet.ping(client, far_nid))
+        lst.load([client, server])
+        with lst.session(client, server, nids=(client.nid, far_nid)) as session:
+            session.verify(*ROUTED_WORK)
+        routed = re.findall(r"route_length: (\d+)", router.run("lnetctl stats show"))
+        assert int(routed[0]) > 15 * checks.MIB
+        driver.unload([client, server, router])
+        run_each([router, server], "if [ -d /sys/module/ksocklnd ]; then rmmod ksocklnd; fi")
+
+
+@pytest.mark.parametrize("drivers", ["rust-c"])
+def test_two_rails(pair: list[Guest]) -> None:
+    def sent() -> list[int]:
+        counters = pair[0].run("rdma statistic show link")
+        return [int(count) for count in re.findall(r"sent_bytes (\d+)", counters)]
+
+    with checks.second_rail(pair):
+        start(pair, "o2ib eth0", "o2ib1 eth1")
+        pair[0].run(f"lnetctl discover {pair[1].nid}")
+        lst.load(pair)
+        before = sent()
+        with lst.session(*pair) as session:
+            session.verify(Work("write", "256k", 8, loops=4), Work("read", "256k", 8))
+        assert [end - begin > checks.MIB for begin, end in zip(before, sent(), strict=True)] == [
+            True,
+            True,
+        ]
+
+
+@pytest.mark.parametrize("drivers", ["rust-c"])
+def test_networks_share_an_interface(pair: list[Guest]) -> None:
+    client, server = pair
+    start(
+        pair, "o2ib eth0", "o2ib1 eth0", "o2ib7 eth0", lnet_options="lnet_peer_discovery_disabled=1"
+    )
+    for net in ("o2ib", "o2ib1", "o2ib7"):
+        assert lnet.ping(server, f"{client.address}@{net}")
+    listing = client.run(f"cat /sys/kernel/debug/{LND}/connections")
+    assert re.findall(r"local=\S+@(\w+)", listing) == ["o2ib", "o2ib1", "o2ib7"]
+
+    # The listener outlives the network that started it.
+    run_each(pair, "lnetctl net del --net o2ib")
+    server.run(f"lctl --net o2ib7 disconnect {client.address}@o2ib7")
+    lst.load(pair)
+    with lst.session(
+        server, client, nids=(f"{server.address}@o2ib7", f"{client.address}@o2ib7")
+    ) as session:
+        session.verify(*checks.MIB_EACH_WAY)
+
+
+@pytest.mark.parametrize("drivers", ["rust-c"])
+def test_network_namespace(pair: list[Guest]) -> None:
+    client, server = pair
+    rail = "ip address replace 198.51.100.$N/24 dev eth1; ip link set eth1 up"
+    enter = f"""
+        ip netns add inner
+        ip link set eth1 netns inner
+        export N
+        nsenter --net=/run/netns/inner sh -ec '{rail}; rdma link add rxe1 type rxe netdev eth1'
+    """
+    leave = f"""
+        nsenter --net=/run/netns/inner sh -ec 'rdma link delete rxe1; ip link set eth1 netns 1'
+        ip netns delete inner
+        {rail}
+    """
+    with checks.second_rail([server]), checks.changed([client], enter, leave):
+        start([server], "o2ib eth1")
+        client.run(f"""
+            {lnet.load_text()}lnetctl lnet configure
+            nsenter --net=/run/netns/inner lnetctl net add --net o2ib --if eth1
+        """)
+        inner, outer = (f"{guest.second_address}@o2ib" for guest in pair)
+        assert lnet.ping(server, inner)
+        client.run("lctl --net o2ib disconnect")
+        lst.load(pair)
+        with lst.session(client, server, nids=(inner, outer)) as session:
+            session.verify(*checks.MIB_EACH_WAY)
