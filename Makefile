@@ -7,7 +7,7 @@
 MAKEFLAGS += --no-print-directory
 export KDIR LUSTRE
 
-tasks := all modules selftest test lint bench
+tasks := all modules lnet selftest test test-long test-install lint bench deb
 
 ifndef O2IB_READY
 # Settle LUSTRE and KDIR, entering the build root if need be, and start again.
@@ -20,8 +20,12 @@ tree := $(filter-out none,$(LUSTRE))
 hosts := loadgen $(if $(tree),lnet)
 python := PYTHONPATH=scripts python3
 
+ifeq ($(filter selftest test test-long test-install bench,$(MAKECMDGOALS)),)
+MAKEFLAGS += -j$(shell nproc)
+endif
+
 # $(1) is the host, $(2) the build folder.
-kbuild = mkdir -p $(2) && $(MAKE) -j$$(nproc) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/$(2) \
+kbuild = mkdir -p $(2) && $(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/$(2) \
 	$(if $(filter lnet,$(1)),LUSTRE_TREE=$(tree) KBUILD_EXTRA_SYMBOLS=$(tree)/Module.symvers)
 
 all: $(lastword $(hosts))
@@ -37,7 +41,8 @@ endif
 modules: $(hosts)
 
 loadgen lnet: trees
-	@$(call kbuild,$@,build/$@) modules
+	$(if $(filter $@,$(hosts)),,$(error ko2iblnd.ko needs a built Lustre tree; name one with LUSTRE=))
+	+@$(call kbuild,$@,build/$@) modules
 
 trees:
 	@scripts/check-trees
@@ -47,6 +52,15 @@ selftest bench:
 
 test:
 	@scripts/test
+
+test-long:
+	@python3 -m pytest -v tests/guest -m long
+
+test-install:
+	@python3 -m pytest -v tests/install
+
+deb:
+	@scripts/debian/build
 
 lint: $(addprefix clippy-,$(hosts))
 	cargo fmt --all --check
@@ -58,12 +72,19 @@ lint: $(addprefix clippy-,$(hosts))
 	mypy
 
 clippy-%: trees
-	@$(call kbuild,$*,build/clippy-$*) CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror modules
+	+@$(call kbuild,$*,build/clippy-$*) CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror modules
 
-.PHONY: loadgen lnet trees
+.PHONY: loadgen trees
 endif
+
+# These two act on this machine, so they never run in the build root.
+install: lnet
+	@scripts/install add build/lnet/ko2iblnd.ko
+
+uninstall:
+	@scripts/install remove
 
 clean:
 	rm -rf $(filter-out build/cluster,$(wildcard build/*)) target *.ko
 
-.PHONY: $(tasks) clean
+.PHONY: $(tasks) install uninstall clean

@@ -1,0 +1,76 @@
+"""`make test-install`: the package and a git clone, each built and installed in a guest.
+
+The guests compile the module themselves, which is too slow for `make test`.
+"""
+
+from collections.abc import Iterator
+
+import pytest
+
+from rig import cluster, driver, host, lnet, lst, qemu
+from rig.guest import Guest, run_each
+
+BUILD_TIMEOUT = 3600
+SHARED = "/opt/rig/jobs"
+pytestmark = pytest.mark.skipif(not host.lustre(), reason="needs a built Lustre tree (LUSTRE=)")
+
+# A node as an administrator has it: the C driver installed, and no checkout. Only the modules in
+# use are kept, or depmod would read thousands of them.
+AS_DELIVERED = f"""
+    mount -t tmpfs tmpfs {host.PROJECT}
+    modules=/lib/modules/$(uname -r)
+    mkdir /run/modules
+    modprobe --show-depends -a ko2iblnd lnet_selftest | awk '{{ print $2 }}' | sort -u |
+        while read -r path; do install -D "$path" "/run/modules/${{path#"$modules"/}}"; done
+    cp -P $modules/build $modules/source $modules/modules.{{order,builtin*}} /run/modules
+    mount --bind /run/modules $modules
+    depmod
+"""
+
+
+@pytest.fixture(scope="module")
+def guests() -> Iterator[list[Guest]]:
+    with cluster.temporary(["c", "c"], qemu.Machine(mebibytes=4096)) as booted:
+        run_each(booted.guests, AS_DELIVERED)
+        yield booted.guests
+
+
+def run_lst(guests: list[Guest]) -> list[bool]:
+    """Says in which guests the driver that loaded was ours."""
+    lnet.up(guests)
+    lst.load(guests)
+    with lst.session(*guests) as session:
+        session.verify(*(lst.Work(operation, "1M", 4) for operation in ("read", "write")))
+    ours = [guest.attempt("test -d /sys/kernel/debug/ko2iblnd").status == 0 for guest in guests]
+    driver.finish(guests)
+    return ours
+
+
+def test_install_and_roll_back(guests: list[Guest]) -> None:
+    packaged, cloned = guests
+    host.call("make", "deb", cwd=host.PROJECT)
+    (package,) = host.BUILD.glob("*.deb")
+    host.call("cp", package, host.STATE / "jobs")
+    host.call("git", "clone", "--bare", host.PROJECT, host.STATE / "jobs/ko2iblnd.git")
+    assert run_lst(guests) == [False, False]
+
+    builds = [
+        packaged.start(f"""
+            echo LUSTRE={host.lustre()} >/etc/default/ko2iblnd-rust
+            dpkg --install {SHARED}/{package.name} || ! cat /var/lib/dkms/*/*/build/make.log
+        """),
+        cloned.start(f"""
+            git clone file://{SHARED}/ko2iblnd.git /root/ko2iblnd
+            cd /root/ko2iblnd
+            make install KDIR=/lib/modules/$(uname -r)/build LUSTRE={host.lustre()}
+        """),
+    ]
+    for build in builds:
+        build.output(BUILD_TIMEOUT)
+    assert run_lst(guests) == [True, True]
+    run_each(guests, "cmp /opt/rig/drivers/c.ko /lib/modules/$(uname -r)/updates/ko2iblnd.ko")
+
+    packaged.run("dpkg --remove ko2iblnd-rust-dkms", BUILD_TIMEOUT)
+    cloned.run("make -C /root/ko2iblnd uninstall")
+    assert run_each(guests, "find /lib/modules/ /etc/depmod.d -name '*ko2iblnd-rust*'") == ["", ""]
+    assert run_lst(guests) == [False, False]
