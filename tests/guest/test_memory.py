@@ -4,6 +4,8 @@ These guests record the stack of every kmalloc, and poison what is freed. An
 object whose stack runs through code that is no longer loaded is an orphan.
 """
 
+import re
+from collections import Counter
 from collections.abc import Callable
 
 import pytest
@@ -17,6 +19,9 @@ pytestmark = pytest.mark.boot(kernel_arguments="slab_debug=FZPU,kmalloc-*")
 # The kernel's own use of whole pages drifts, by less than this.
 PAGE_DRIFT_KIB = 1024
 
+# The slab allocator and the neighbour table keep what they allocate, whoever prompted it.
+KERNEL_CACHES = re.compile(r"__pcs_|sheaf|neigh")
+
 # A frame that has no symbol is printed as a bare address.
 ORPHANS = r"""awk -v RS= '/ 0xffffffff/' ORS='\n\n' /sys/kernel/debug/slab/kmalloc-*/alloc_traces"""
 # Memory that is not free, not a process's or file's, and not a slab: vmalloc and bare pages.
@@ -27,8 +32,13 @@ PAGES_IN_USE = """awk '
     END { print kib }' /proc/meminfo /proc/zoneinfo"""
 
 
-def count(orphans: str) -> int:
-    return sum(int(stack.split()[0]) for stack in orphans.split("\n\n") if stack.strip())
+def count(orphans: str) -> Counter[str]:
+    """By the function that allocated them."""
+    sites: Counter[str] = Counter()
+    for number, site in re.findall(r"^ *(\d+) (0x|\w+)\S* .*age=", orphans, re.MULTILINE):
+        if not KERNEL_CACHES.search(site):
+            sites[site] += int(number)
+    return sites
 
 
 def assert_no_growth(guests: list[Guest], use: Callable[[], None]) -> None:
@@ -43,14 +53,14 @@ def assert_no_growth(guests: list[Guest], use: Callable[[], None]) -> None:
         assert_settles(guest, count(orphans), int(pages) + PAGE_DRIFT_KIB)
 
 
-def assert_settles(guest: Guest, most_orphans: int, most_kib: int) -> None:
+def assert_settles(guest: Guest, most_orphans: Counter[str], most_kib: int) -> None:
     def few_orphans() -> bool:
-        orphans = guest.run(ORPHANS)
-        print(orphans)
-        return count(orphans) <= most_orphans
+        extra = count(guest.run(ORPHANS)) - most_orphans
+        print(extra)
+        return not extra
 
     # Some frees wait for a grace period.
-    checks.eventually(f"guest {guest.number} has no new orphans", few_orphans, 10)
+    checks.eventually(f"guest {guest.number} has no new orphans", few_orphans)
     checks.eventually(
         f"guest {guest.number} has its pages back",
         lambda: int(guest.run(PAGES_IN_USE)) <= most_kib,

@@ -55,19 +55,19 @@ def test_fault_rules(pair: list[Guest]) -> None:
     inbound, outbound = f"-s {server.nid} -d {client.nid}", f"-s {client.nid} -d {server.nid}"
 
     client.run(f"lctl net_drop_add {inbound} -r 1")
-    assert client.attempt(f"lctl ping {server.nid} 1000").status != 0
-    client.run("lctl net_drop_del -a")
+    assert client.attempt(f"lctl ping {server.nid} 120").status != 0
+    assert re.search(r"REP [1-9]", client.run("lctl net_drop_list\nlctl net_drop_del -a"))
     assert lnet.ping(client, server.nid)
-
-    # A delayed message keeps its receive buffer, and a delayed bulk request its descriptor.
-    lst.load(pair)
-    with lst.session(client, server) as session:
-        client.run(f"lctl net_delay_add {inbound} -r 1 -l 1")
-        session.verify(*(lst.Work(operation, "64k") for operation in ("read", "write")))
-        rules = client.run(f"lctl net_delay_list\nlctl net_delay_del {inbound}")
-    assert re.search(r"PUT [1-9].* GET [1-9]", rules), rules
 
     client.run(f"lctl net_drop_add {outbound} -r 1 -m GET -e local_timeout")
     assert not lnet.ping(client, server.nid)
     client.run("lctl net_drop_del -a")
     assert re.search(r"local_timeout_count: [1-9]", client.run("lnetctl stats show"))
+
+    # A delayed message keeps its receive buffer, and a delayed bulk request its descriptor.
+    # The rule stays until LNet stops, because `lctl net_delay_del` is broken.
+    lst.load(pair)
+    with lst.session(client, server) as session:
+        client.run(f"lctl net_delay_add {inbound} -r 1 -l 1")
+        session.verify(*(lst.Work(operation, "64k") for operation in ("read", "write")))
+    assert re.search(r"PUT [1-9].* GET [1-9]", client.run("lctl net_delay_list"))

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.lnet
 # By default the pools would take more memory than a guest has, and forwarding would start in 110 s.
 ROUTER_OPTIONS = (
     "large_router_buffers=64 small_router_buffers=256 tiny_router_buffers=256"
-    " alive_router_check_interval=2 router_ping_timeout=2"
+    " alive_router_check_interval=4 router_ping_timeout=8"
 )
 ROUTED_WORK = [
     Work(operation, size, 4, offset=offset)
@@ -47,8 +47,8 @@ def test_router(pair: list[Guest], far: str) -> None:
     with checks.second_rail([router, server]):
         start([router], "o2ib eth0", f"{far} eth1", lnet_options=ROUTER_OPTIONS)
         router.run("lnetctl set routing 1")
-        start([client], "o2ib eth0")
-        start([server], f"{far} eth1")
+        start([client], "o2ib eth0", lnet_options=ROUTER_OPTIONS)
+        start([server], f"{far} eth1", lnet_options=ROUTER_OPTIONS)
         checks.eventually("it forwards", lambda: driver.log_lines(router, "forwarding enabled"))
         client.run(f"lnetctl route add --net {far} --gateway {router.nid}")
         server.run(f"lnetctl route add --net o2ib --gateway {router.second_address}@{far}")

@@ -153,9 +153,9 @@ impl<F: Fabric> Channel<F> {
         };
         if let Some(message) = &mut transfer.message {
             fabric.release(message, transfer.key.take());
-        }
-        if matches!(outcome, Outcome::Failed(..)) {
-            fabric.flush_cache();
+            if matches!(outcome, Outcome::Failed(..)) {
+                fabric.flush_cache();
+            }
         }
         transfer.step = Step::Finished(outcome);
         self.transfers.join(&mut self.finished, id);
