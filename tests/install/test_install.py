@@ -22,7 +22,7 @@ AS_DELIVERED = f"""
     mkdir /run/modules
     modprobe --show-depends -a ko2iblnd lnet_selftest | awk '{{ print $2 }}' | sort -u |
         while read -r path; do install -D "$path" "/run/modules/${{path#"$modules"/}}"; done
-    cp -P $modules/build $modules/source $modules/modules.{{order,builtin*}} /run/modules
+    cp -P $modules/build $modules/source /run/modules
     mount --bind /run/modules $modules
     depmod
 """
