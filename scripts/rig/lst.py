@@ -82,7 +82,9 @@ def load(guests: Sequence[Guest], options: str = "") -> None:
 class Session:
     """A session whose console is the client."""
 
-    def __init__(self, client: Guest, server: Guest, *, nids: tuple[str, str] | None = None) -> None:
+    def __init__(
+        self, client: Guest, server: Guest, *, nids: tuple[str, str] | None = None
+    ) -> None:
         client_nid, server_nid = nids or (client.nid, server.nid)
         self.client = client
         self.batches = 0
@@ -142,7 +144,9 @@ class Session:
 
 
 @contextmanager
-def session(client: Guest, server: Guest, *, nids: tuple[str, str] | None = None) -> Iterator[Session]:
+def session(
+    client: Guest, server: Guest, *, nids: tuple[str, str] | None = None
+) -> Iterator[Session]:
     """After an exception the session stays, for unloading the module to end."""
     opened = Session(client, server, nids=nids)
     yield opened

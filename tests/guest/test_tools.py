@@ -48,6 +48,11 @@ def test_lnetctl(pair: list[Guest]) -> None:
     assert lnet.ping(pair[0], pair[1].nid)
 
 
+def end_rules(guest: Guest, kind: str) -> str:
+    """Deletes the rules, and returns what they matched. The listing always exits with 22."""
+    return guest.run(f"lctl net_{kind}_list || true\nlctl net_{kind}_del -a")
+
+
 def test_fault_rules(pair: list[Guest]) -> None:
     client, server = pair
     lnet.up(pair, lnet_options="lnet_retry_count=0")
@@ -56,18 +61,17 @@ def test_fault_rules(pair: list[Guest]) -> None:
 
     client.run(f"lctl net_drop_add {inbound} -r 1")
     assert client.attempt(f"lctl ping {server.nid} 120").status != 0
-    assert re.search(r"REP [1-9]", client.run("lctl net_drop_list\nlctl net_drop_del -a"))
+    assert re.search(r"REP [1-9]", end_rules(client, "drop"))
     assert lnet.ping(client, server.nid)
 
     client.run(f"lctl net_drop_add {outbound} -r 1 -m GET -e local_timeout")
     assert not lnet.ping(client, server.nid)
-    client.run("lctl net_drop_del -a")
+    end_rules(client, "drop")
     assert re.search(r"local_timeout_count: [1-9]", client.run("lnetctl stats show"))
 
     # A delayed message keeps its receive buffer, and a delayed bulk request its descriptor.
-    # The rule stays until LNet stops, because `lctl net_delay_del` is broken.
     lst.load(pair)
     with lst.session(client, server) as session:
         client.run(f"lctl net_delay_add {inbound} -r 1 -l 1")
         session.verify(*(lst.Work(operation, "64k") for operation in ("read", "write")))
-    assert re.search(r"PUT [1-9].* GET [1-9]", client.run("lctl net_delay_list"))
+        assert re.search(r"PUT [1-9].* GET [1-9]", end_rules(client, "delay"))
