@@ -35,7 +35,7 @@ class Work:
     concurrency: int = 1
     loops: int = 1
     checked: bool = True
-    offset: int = 0
+    offset: int = 0  # lnet_selftest panics if this takes the buffer into one more page.
 
     @property
     def count(self) -> int:

@@ -57,7 +57,7 @@ def test_sizes_and_concurrency(pair: list[Guest]) -> None:
             session.verify(Work("ping", concurrency=concurrency, loops=10), *bulk)
         # Either side of the longest IMMEDIATE, and buffers that start within a page.
         edges = [Work(op, size) for size in ("8", "3976", "3984") for op in BULK]
-        session.verify(*edges, *(Work(op, "1020k", offset=2048) for op in BULK))
+        session.verify(*edges, *(Work(op, "1022k", offset=2048) for op in BULK))
     for guest in checks.ours(pair):
         checks.assert_regions_sound(guest, LND)
 

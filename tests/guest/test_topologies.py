@@ -20,7 +20,7 @@ ROUTER_OPTIONS = (
 ROUTED_WORK = [
     Work(operation, size, 4, offset=offset)
     for operation in ("read", "write")
-    for size, offset in (("2k", 0), ("1M", 0), ("1020k", 2048))
+    for size, offset in (("2k", 0), ("1M", 0), ("1022k", 2048))
 ]
 
 
