@@ -24,7 +24,7 @@ if [ -e /run/generator-up ]; then
     rm /run/generator-up
     echo down >/sys/kernel/debug/{GENERATOR}/control
 fi
-for module in {LND} {GENERATOR}; do
+for module in {LND} {GENERATOR} ksocklnd; do
     [ -d /sys/module/$module ] || continue
     state=/sys/kernel/debug/$module
     if [ -d $state ]; then grep '^dropped ' $state/counters; fi

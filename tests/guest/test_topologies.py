@@ -58,8 +58,6 @@ def test_router(pair: list[Guest], far: str) -> None:
             session.verify(*ROUTED_WORK)
         routed = re.findall(r"route_length: (\d+)", router.run("lnetctl stats show"))
         assert int(routed[0]) > 15 * checks.MIB
-        driver.unload([client, server, router])
-        run_each([router, server], "if [ -d /sys/module/ksocklnd ]; then rmmod ksocklnd; fi")
 
 
 @pytest.mark.parametrize("drivers", ["rust-c"])

@@ -11,6 +11,8 @@ from rig import cluster, driver, host, lnet, lst, qemu
 from rig.guest import Guest, run_each
 
 BUILD_TIMEOUT = 3600
+# Debug information would only lengthen an emulated build.
+QUICKER = "export KRUSTFLAGS=-Cdebuginfo=0"
 SHARED = "/opt/rig/jobs"
 pytestmark = pytest.mark.skipif(not host.lustre(), reason="needs a built Lustre tree (LUSTRE=)")
 
@@ -56,10 +58,12 @@ def test_install_and_roll_back(guests: list[Guest]) -> None:
 
     builds = [
         packaged.start(f"""
+            {QUICKER}
             echo LUSTRE={host.lustre()} >/etc/default/ko2iblnd-rust
             dpkg --install {SHARED}/{package.name} || ! cat /var/lib/dkms/*/*/build/make.log
         """),
         cloned.start(f"""
+            {QUICKER}
             git clone file://{SHARED}/ko2iblnd.git /root/ko2iblnd
             cd /root/ko2iblnd
             make install KDIR=/lib/modules/$(uname -r)/build LUSTRE={host.lustre()}
