@@ -40,7 +40,8 @@ impl<H: Host> Connection<H> {
     ) -> Result {
         let local = &self.interface.port;
         let (id, mut dialler) = CmId::new(&local.namespace, self.clone())?;
-        self.state.lock().core.fabric().id = Some(id);
+        let earlier_turn = self.state.lock().core.fabric().id.replace(id);
+        drop(earlier_turn);
         let to = SocketAddrV4::new(self.peer.address(), local.address.port());
         for port in ports.rev() {
             match dialler.resolve(SocketAddrV4::new(*local.address.ip(), port), to, millis(limit)) {

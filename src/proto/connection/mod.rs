@@ -52,7 +52,7 @@ pub enum Action<M> {
 /// A change in the connection's life. One thread carries these out, in order, and may sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chore {
-    /// Start resolving the peer's address, for at most this long.
+    /// Start resolving the peer's address afresh, for at most this long.
     Dial(Seconds),
     /// Tell the [`Peer`](crate::Peer).
     Established(Agreement),

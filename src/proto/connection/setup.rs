@@ -14,6 +14,10 @@ use crate::{
 /// The limit for each of address and route resolution, and the least for the handshake.
 const RESOLVE_LIMIT: Seconds = Seconds(5);
 
+/// The RDMA core can miss an ARP reply that comes very fast, and then looks again only when its
+/// time is up. So an address is asked for in short turns.
+const ADDRESS_TURN: Seconds = Seconds(1);
+
 const IB_CM_REJ_INVALID_SERVICE_ID: i32 = 8;
 const IB_CM_REJ_STALE_CONN: i32 = 10;
 
@@ -140,6 +144,9 @@ impl<F: Fabric> Connection<F> {
             (CmEvent::Rejected(reason, data), Some((Side::Dialler(dial), Stage::Handshake))) => {
                 self.close(rejection(reason, data, dial.offer));
             }
+            (CmEvent::Failed(Stage::Address, Errno::ETIMEDOUT), Some((_, Stage::Address))) => {
+                self.chore = Some(Chore::Dial(ADDRESS_TURN));
+            }
             (CmEvent::Failed(failed, errno), Some((_, stage))) if failed == stage => {
                 self.close(Cause::Unreachable(stage, errno));
             }
@@ -157,7 +164,7 @@ impl<F: Fabric> Connection<F> {
     }
 
     pub(super) fn start_dialling(&mut self, dial: Dial, cx: &Context) -> Instant {
-        self.chore = Some(Chore::Dial(RESOLVE_LIMIT));
+        self.chore = Some(Chore::Dial(ADDRESS_TURN));
         self.enter(Side::Dialler(dial), Stage::Address, cx);
         self.alarm
     }

@@ -2,7 +2,7 @@
 
 //! Making a connection: queue sizes, and events in any state.
 
-use proto::{Cause, CmEvent, CmStep, DeviceLimits, Errno, Stage};
+use proto::{Cause, Chore, CmEvent, CmStep, DeviceLimits, Errno, Seconds, Stage};
 use sim::{
     raw::{kind::*, Pen},
     Call, Config, End, Heap, Job, Layout, Pair, A, B, MIB,
@@ -207,4 +207,16 @@ fn the_error_behind_a_flush_is_the_cause() {
     }
     pair.settle();
     assert_eq!(pair.a.cause, Some(Cause::Completion { status: 12, vendor: 0 }));
+}
+
+#[test]
+fn an_address_is_asked_for_in_turns_for_five_seconds() {
+    let mut end = End::dialler(Config::depth(8));
+    for _ in 0..5 {
+        assert_eq!(end.core.next_chore(&end.cx), Some(Chore::Dial(Seconds(1))));
+        end.cx.now.0 += 1000;
+        end.event(CmEvent::Failed(Stage::Address, Errno::ETIMEDOUT));
+    }
+    end.work();
+    assert_eq!(end.cause, Some(Cause::Unanswered(Stage::Address, Seconds(5))));
 }
