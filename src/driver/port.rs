@@ -278,6 +278,8 @@ impl<H: Host> Runnable for Port<H> {
         let follows = options::dev_failover() != 0;
         if this.unbind.xchg(false, Full) || (follows && this.has_moved()) {
             this.give_up_device();
+            // A removal that was reported meanwhile was of that device, not of the next.
+            this.unbind.xchg(false, Full);
         }
         if this.adapter().is_none() {
             this.rebind();
