@@ -13,6 +13,7 @@ from rig.guest import Guest, run_each
 BUILD_TIMEOUT = 3600
 # Debug information would only lengthen an emulated build.
 QUICKER = "export KRUSTFLAGS=-Cdebuginfo=0"
+DKMS_LOG = "/var/lib/dkms/*/*/build/make.log"
 SHARED = "/opt/rig/jobs"
 pytestmark = pytest.mark.skipif(not host.lustre(), reason="needs a built Lustre tree (LUSTRE=)")
 
@@ -22,8 +23,8 @@ AS_DELIVERED = f"""
     mount -t tmpfs tmpfs {host.PROJECT}
     modules=/lib/modules/$(uname -r)
     mkdir /run/modules
-    modprobe --show-depends -a ko2iblnd lnet_selftest | awk '{{ print $2 }}' | sort -u |
-        while read -r path; do install -D "$path" "/run/modules/${{path#"$modules"/}}"; done
+    modprobe --show-depends -a ko2iblnd lnet_selftest | awk '/^insmod/ {{ print $2 }}' | sort -u |
+        while read -r path; do install -D "$path" "/run/modules/${{path#*"$(uname -r)"/}}"; done
     cp -P $modules/build $modules/source /run/modules
     mount --bind /run/modules $modules
     depmod
@@ -60,7 +61,7 @@ def test_install_and_roll_back(guests: list[Guest]) -> None:
         packaged.start(f"""
             {QUICKER}
             echo LUSTRE={host.lustre()} >/etc/default/ko2iblnd-rust
-            dpkg --install {SHARED}/{package.name} || ! cat /var/lib/dkms/*/*/build/make.log
+            dpkg --install {SHARED}/{package.name} || {{ cat {DKMS_LOG}; false; }}
         """),
         cloned.start(f"""
             {QUICKER}
