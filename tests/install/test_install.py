@@ -20,13 +20,13 @@ pytestmark = pytest.mark.skipif(not host.lustre(), reason="needs a built Lustre 
 # A node as an administrator has it: the C driver installed, and no checkout. Only the modules in
 # use are kept, or depmod would read thousands of them.
 AS_DELIVERED = f"""
-    mount -t tmpfs tmpfs {host.PROJECT}
+    busybox mount -t tmpfs tmpfs {host.PROJECT}
     modules=/lib/modules/$(uname -r)
     mkdir /run/modules
     modprobe --show-depends -a ko2iblnd lnet_selftest | awk '/^insmod/ {{ print $2 }}' | sort -u |
         while read -r path; do install -D "$path" "/run/modules/${{path#*"$(uname -r)"/}}"; done
     cp -P $modules/build $modules/source /run/modules
-    mount --bind /run/modules $modules
+    busybox mount --bind /run/modules $modules
     depmod
 """
 
