@@ -18,6 +18,7 @@
 
 mod budget;
 mod cause;
+mod completion;
 mod connection;
 mod credits;
 mod fabric;
@@ -35,6 +36,7 @@ pub mod wire;
 
 pub use budget::{DeviceLimits, QueueSizes};
 pub use cause::{Cause, Stage, Violation, Wait};
+pub use completion::{Failure, Verb, WcStatus};
 pub use connection::{
     Action, Carrier, Chore, CmEvent, CmStep, Connection, Context, Delivery, Outgoing, Refusal,
     Status, Ticket,
