@@ -6,10 +6,12 @@
 module := $(if $(LUSTRE_TREE),ko2iblnd,o2ib_loadgen)
 
 obj-m := $(module).o
-$(module)-y := src/ko2iblnd.o src/proto/lib.o bindings/lib.o bindings/helpers.o bindings/options.o
+$(module)-y := src/ko2iblnd.o src/proto/lib.o bindings/lib.o
+$(module)-y += bindings/helpers.o bindings/options.o bindings/trace.o
 
 # Only Rust calls the helpers, so they have no prototypes.
 CFLAGS_bindings/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
+CFLAGS_bindings/trace.o := -I$(src)/bindings
 
 ifneq ($(LUSTRE_TREE),)
 NOSTDINC_FLAGS += $(addprefix -I$(LUSTRE_TREE)/,lnet/include lustre/include include/uapi include)

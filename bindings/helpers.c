@@ -10,6 +10,7 @@
 #include "options.h"
 #include "os.h"
 #include "rdma.h"
+#include "trace.h"
 #ifdef O2IB_LNET
 #include "lnet.h"
 #endif

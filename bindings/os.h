@@ -13,15 +13,19 @@
 #include <linux/uio.h>
 #include <linux/workqueue.h>
 
-enum { C_COUNTERS = 16 };
+enum { C_COUNTERS = 16, C_LOG_LIMITS = 3 };
 
 static DEFINE_PER_CPU(long, counters[C_COUNTERS]);
-static DEFINE_RATELIMIT_STATE(log_limit, 5 * HZ, 20);
+static struct ratelimit_state log_limits[C_LOG_LIMITS] = {
+	RATELIMIT_STATE_INIT(log_limits[0], 5 * HZ, 20),
+	RATELIMIT_STATE_INIT(log_limits[1], 5 * HZ, 5),
+	RATELIMIT_STATE_INIT(log_limits[2], 5 * HZ, 20),
+};
 
 void c_counter_add(unsigned int counter, long delta) { this_cpu_add(counters[counter], delta); }
 long c_counter_read(unsigned int counter, int cpu) { return READ_ONCE(per_cpu(counters[counter], cpu)); }
 bool c_cpu_possible(unsigned int cpu) { return cpu_possible(cpu); }
-bool c_ratelimit(void) { return ___ratelimit(&log_limit, KBUILD_MODNAME); }
+bool c_ratelimit(unsigned int topic) { return ___ratelimit(&log_limits[topic], KBUILD_MODNAME); }
 
 u64 c_ktime_get_coarse_ns(void) { return ktime_get_coarse_ns(); }
 u64 c_ktime_get_real_ns(void) { return ktime_get_real_ns(); }

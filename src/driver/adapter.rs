@@ -39,6 +39,7 @@ impl Adapter {
         let wants_gaps = options::use_fastreg_gaps() != 0;
         if wants_gaps && !device.can_register_gaps() {
             log::limited!(
+                Node,
                 pr_info,
                 "use_fastreg_gaps has no effect: {} cannot register buffers with gaps",
                 device.name()

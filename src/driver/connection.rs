@@ -11,19 +11,21 @@ use kernel::{
     sync::{Arc, ArcBorrow, Mutex},
 };
 use proto::{
-    Action, BufferId, Cause, Chore, Context, Delivery, Errno, Instant, Nid, Outgoing, Refusal,
-    Seconds, Ticket,
+    Action, BufferId, Cause, Chore, Context, Delivery, Errno, Failure, Instant, Nid, Outgoing,
+    Refusal, Seconds, Ticket, Verb, WcStatus,
 };
 
 use super::{
     config,
     link::{Cargo, Link},
+    obituary::Obituary,
+    seats::Seat,
     Host, Interface,
 };
 use crate::{
-    os::{log, Bounce, Disposal, Loan, Runnable, Task, Urgency},
+    os::{counters::Counter, log, trace, Bounce, Disposal, Loan, Runnable, Task, Urgency},
     rdma::{
-        CmEvent, CmId, Completed, Completion, CompletionQueue, Endpoint, Handler, Mapping,
+        CmEvent, CmId, Completed, Completion, CompletionQueue, Endpoint, Handler, Mapping, Opcode,
         QueuePair,
     },
 };
@@ -48,7 +50,8 @@ pub(super) struct State<H: Host> {
 pub(super) struct Connection<H: Host> {
     pub(super) interface: Loan<Interface<H>>,
     pub(super) peer: Nid,
-    pub(super) dialled: bool,
+    /// None if this end dialled.
+    seat: Option<Seat>,
     /// The depth that this end set out with.
     pub(super) wanted_depth: u8,
     #[pin]
@@ -83,7 +86,7 @@ impl<H: Host> Connection<H> {
     pub(super) fn new(
         interface: &Loan<Interface<H>>,
         peer: Nid,
-        dialled: bool,
+        seat: Option<Seat>,
         depth: u8,
         core: Core<H>,
     ) -> Result<Arc<Self>> {
@@ -97,13 +100,17 @@ impl<H: Host> Connection<H> {
         let connection = pin_init!(Self {
             interface: interface.clone(),
             peer,
-            dialled,
+            seat,
             wanted_depth: depth,
             state <- new_mutex!(state),
             task <- Task::new(interface.port.scheduler.clone(), Urgency::Reclaim),
             remains,
         });
         Arc::pin_init(connection, GFP_KERNEL)
+    }
+
+    pub(super) fn is_dialled(&self) -> bool {
+        self.seat.is_none()
     }
 
     /// Changes the state under the lock, and leaves what follows from that to the worker.
@@ -186,6 +193,7 @@ impl<H: Host> Connection<H> {
         let Some(result) = refill.map(|refill| refill.run()) else { return };
         if let Err(error) = result {
             log::limited!(
+                Node,
                 pr_warn,
                 "cannot make more memory regions ({error:?}); transfers will take turns"
             );
@@ -200,23 +208,50 @@ impl<H: Host> Connection<H> {
 
     /// Stops posting, disconnects, drains, destroys the queues and the regions in use, and unmaps.
     /// Only then may the messages go back. None of this waits for the host.
-    fn tear_down(self: &Arc<Self>) {
+    fn tear_down(self: &Arc<Self>) -> Option<Obituary> {
         let queues = self.state.lock().core.fabric().queue_pair.as_mut().and_then(QueuePair::stop);
         let (destroyed, completions) = queues.map(|queues| queues.destroy()).unzip();
-        let id = {
+        let (obituary, id) = {
             let mut state = self.state.lock();
             if let (Some(queue_pair), Some(proof)) =
                 (&mut state.core.fabric().queue_pair, destroyed)
             {
                 queue_pair.stopped(proof);
             }
-            state.core.torn_down();
+            let obituary = state.core.torn_down().map(|ending| {
+                let link = state.core.fabric();
+                let device = link.adapter().map(|adapter| adapter.domain.device().name());
+                Obituary { ending, device, queue_pair: link.queue_pair_number() }
+            });
             // A timer set for later would keep the connection alive until then.
             state.due = Instant::AT_ONCE;
             Task::schedule(self, 0);
-            state.core.fabric().detach()
+            (obituary, state.core.fabric().detach())
         };
         self.remains.dispose((completions, id));
+        obituary
+    }
+
+    fn trace(&self, state: &str, cause: &str) {
+        let qp = self.state.lock().core.fabric().queue_pair_number();
+        trace::connection(self.peer.0, qp.unwrap_or(0), state, cause);
+    }
+
+    fn request_failed(&self, core: &mut Core<H>, opcode: Opcode, status: u32, vendor: u32) {
+        let verb = match opcode {
+            Opcode::Receive => Verb::Receive,
+            Opcode::Send => Verb::Send,
+            Opcode::Write => Verb::Write,
+            Opcode::Register => Verb::Register,
+            Opcode::Invalidate => Verb::Invalidate,
+        };
+        let failure = Failure { verb, status: WcStatus(status), vendor };
+        let qp = core.fabric().queue_pair_number().unwrap_or(0);
+        trace::error(self.peer.0, qp, verb.name(), failure.status.name(), vendor);
+        let counter =
+            if failure.is_flush() { Counter::FlushedRequests } else { Counter::FailedRequests };
+        counter.add(1);
+        core.request_failed(failure);
     }
 }
 
@@ -230,14 +265,21 @@ impl<H: Host> Runnable for Connection<H> {
         let next_chore = || this.state.lock().core.next_chore(&config::context::<H>());
         while let Some(chore) = next_chore() {
             match chore {
-                Chore::Dial(limit) => this.resolve_address(limit),
+                Chore::Dial(limit) => {
+                    this.trace("dialling", "none");
+                    this.resolve_address(limit);
+                }
                 Chore::Established(agreement) => {
+                    this.trace("established", "none");
                     this.report_small_queues();
                     this.interface.established(this, &agreement);
                 }
-                Chore::Teardown(cause) => {
-                    this.interface.ended(this, &cause);
-                    this.tear_down();
+                Chore::Teardown => {
+                    // The drain comes first, since it can bring the real cause to light.
+                    if let Some(obituary) = this.tear_down() {
+                        this.trace("closed", obituary.ending.cause.word());
+                        this.interface.ended(this, &obituary);
+                    }
                     this.interface.port.connection_closed();
                 }
             }
@@ -262,12 +304,15 @@ impl<H: Host> Endpoint for Connection<H> {
             {
                 Some(Completed::Chain) => core.chain_completed(cx),
                 Some(Completed::Receive(buffer)) => {
+                    core.fabric().trace_arrival(BufferId(buffer));
                     core.received(BufferId(buffer), cx);
                     if core.is_overtaken() {
                         core.fabric().id.iter().for_each(|id| id.notify_established());
                     }
                 }
-                Some(Completed::Failed { status, vendor }) => core.request_failed(status, vendor),
+                Some(Completed::Failed { opcode, status, vendor }) => {
+                    self.request_failed(core, opcode, status, vendor)
+                }
                 None => {}
             }
         });

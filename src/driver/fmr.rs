@@ -54,6 +54,10 @@ impl FmrPool {
         Counter::Flushes.add(self.with(DirtyRegions::flush).into());
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.dirty.lock().count()
+    }
+
     pub(super) fn is_due(&self) -> bool {
         self.due.load(Relaxed)
     }

@@ -13,7 +13,7 @@ use proto::{
     handshake::{Agreement, Denial, Objection, Request},
     options::Settings,
     wire::Endpoint,
-    Carrier, Cause, Dial, Errno, Health, Nid, Outcome, Outgoing, Queue, Refusal, Report,
+    Carrier, Cause, Dial, Errno, Health, Nid, Outcome, Outgoing, Queue, Refusal,
 };
 
 use super::{
@@ -22,8 +22,10 @@ use super::{
     errno, error,
     heap::Heap,
     link::{Cargo, Link},
+    obituary::Obituary,
     peers::{Member, Peer, Peers},
     port::Port,
+    seats::Seat,
     Host,
 };
 use crate::{
@@ -135,7 +137,7 @@ impl<H: Host> Interface<H> {
         dial: Dial,
     ) -> Result {
         let core = |link| Core::dial(link, self.local, nid, settings, dial);
-        self.add_connection(peer, nid, true, dial.offer.terms.depth, core)?.update(|_, _| {});
+        self.add_connection(peer, nid, None, dial.offer.terms.depth, core)?.update(|_, _| {});
         Ok(())
     }
 
@@ -145,7 +147,7 @@ impl<H: Host> Interface<H> {
         self: &Loan<Self>,
         peer: &mut Peer<H>,
         nid: Nid,
-        dialled: bool,
+        seat: Option<Seat>,
         depth: u8,
         core: impl FnOnce(Link<H>) -> Core<H>,
     ) -> Result<Arc<Connection<H>>> {
@@ -154,9 +156,9 @@ impl<H: Host> Interface<H> {
         }
         let adapter = self.port.adapter().ok_or(error(Errno::ENETDOWN))?;
         let placement = self.host.place(nid, self.turn.fetch_add(1, Relaxed));
-        let link = Link::new(adapter, placement, config::fmr_policy(&self.host));
-        let connection = Connection::new(self, nid, dialled, depth, core(link))?;
-        peer.add(Member(connection.clone()), dialled).map_err(|_| ENOMEM)?;
+        let link = Link::new(adapter, nid, placement, config::fmr_policy(&self.host));
+        let connection = Connection::new(self, nid, seat, depth, core(link))?;
+        peer.add(Member(connection.clone()), connection.is_dialled()).map_err(|_| ENOMEM)?;
         Ok(connection)
     }
 
@@ -171,6 +173,7 @@ impl<H: Host> Interface<H> {
         }
         let settings = self.settings();
         let agreement = request.judge(self.local, &settings)?;
+        let seat = self.port.seats.take(*call.caller().ip()).map_err(|why| request.deny(why))?;
         let nid = agreement.peer.nid;
         let core = |link| Core::answer_call(link, agreement, settings, &config::context::<H>());
 
@@ -178,7 +181,7 @@ impl<H: Host> Interface<H> {
         let depth = agreement.terms.depth;
         let connection = bucket
             .get_or_add(nid)
-            .and_then(|peer| self.add_connection(peer, nid, false, depth, core));
+            .and_then(|peer| self.add_connection(peer, nid, Some(seat), depth, core));
         bucket.tidy(nid);
         drop(bucket);
         connection
@@ -201,15 +204,15 @@ impl<H: Host> Interface<H> {
         drop(bucket);
 
         if back {
-            log::limited!(pr_info, "peer {nid} is back");
+            log::limited!(Peers, pr_info, "peer {nid} is back");
         }
         while let Some(outgoing) = waiting.pop() {
             self.dispatch(nid, outgoing);
         }
     }
 
-    pub(super) fn ended(self: &Loan<Self>, connection: &Arc<Connection<H>>, cause: &Cause) {
-        let nid = connection.peer;
+    pub(super) fn ended(self: &Loan<Self>, connection: &Arc<Connection<H>>, obituary: &Obituary) {
+        let (nid, cause) = (connection.peer, &obituary.ending.cause);
         let settings = self.settings();
         let mut bucket = self.peers.lock(nid);
         let Some(peer) = bucket.get(nid) else { return };
@@ -222,11 +225,7 @@ impl<H: Host> Interface<H> {
         bucket.tidy(nid);
         drop(bucket);
 
-        match verdict.report {
-            Report::Nothing => {}
-            Report::Failed => log::limited!(pr_warn, "a connection with {nid} failed: {cause}"),
-            Report::Lost => log::limited!(pr_err, "lost peer {nid}: {cause}"),
-        }
+        obituary.publish(nid, verdict.report);
         if verdict.down {
             let last_heard = connection.state.lock().core.last_heard();
             self.host.peer_down(nid, last_heard);
@@ -244,6 +243,7 @@ impl<H: Host> Interface<H> {
     pub(super) fn finish(self: &Loan<Self>, cargo: Cargo<H>, mut outcome: Outcome) {
         let Some(pages) = cargo.into_pages() else {
             return log::limited!(
+                Node,
                 pr_crit,
                 "a message was finished while mapped; its pages are lost"
             );

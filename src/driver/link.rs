@@ -6,8 +6,9 @@ use core::{marker::PhantomData, mem};
 
 use kernel::{prelude::*, sync::Arc};
 use proto::{
-    wire::{Fragment, Header, Window},
-    BufferId, DeviceLimits, Errno, Fabric, FmrPolicy, Key, Position, QueueSizes, Role, Shortage,
+    wire::{Fragment, Header, Kind, Window},
+    BufferId, DeviceLimits, Errno, Fabric, FmrPolicy, Key, Nid, Position, QueueSizes, Role,
+    Shortage,
 };
 
 use super::{
@@ -18,7 +19,7 @@ use super::{
     Host, Placement,
 };
 use crate::{
-    os::{without_io, Bounce, Pages},
+    os::{trace, without_io, Bounce, Pages},
     rdma::{CmId, Direction, Mapping, QueuePair, Region, Sizes, Table},
 };
 
@@ -76,6 +77,7 @@ pub(super) struct Link<H> {
     pub(super) id: Option<CmId>,
     pub(super) queue_pair: Option<QueuePair>,
     adapter: Option<Arc<Adapter>>,
+    peer: Nid,
     pub(super) placement: Placement,
     /// Set if sources use the FMR pool.
     fmr: Option<FmrPolicy>,
@@ -85,11 +87,17 @@ pub(super) struct Link<H> {
 }
 
 impl<H: Host> Link<H> {
-    pub(super) fn new(adapter: Arc<Adapter>, placement: Placement, fmr: Option<FmrPolicy>) -> Self {
+    pub(super) fn new(
+        adapter: Arc<Adapter>,
+        peer: Nid,
+        placement: Placement,
+        fmr: Option<FmrPolicy>,
+    ) -> Self {
         Self {
             id: None,
             queue_pair: None,
             adapter: Some(adapter),
+            peer,
             placement,
             fmr,
             reserve: Reserve::default(),
@@ -100,6 +108,14 @@ impl<H: Host> Link<H> {
 
     pub(super) fn adapter(&self) -> Option<&Adapter> {
         self.adapter.as_deref()
+    }
+
+    pub(super) fn queue_pair_number(&self) -> Option<u32> {
+        self.queue_pair.as_ref().map(QueuePair::number)
+    }
+
+    pub(super) fn trace_arrival(&self, buffer: BufferId) {
+        trace_message(self.peer, false, self.received(buffer));
     }
 
     pub(super) fn wants_refill(&self) -> bool {
@@ -188,6 +204,11 @@ impl<H: Host> Link<H> {
         }
         without_io(|| message.pages_mut().ok_or(EBUSY)?.divert())
     }
+}
+
+fn trace_message(peer: Nid, sent: bool, message: &[u8]) {
+    let (kind, credits) = Kind::peek(message).map_or(("unknown", 0), |(kind, n)| (kind.name(), n));
+    trace::message(peer.0, sent, kind, credits, message.len());
 }
 
 fn still_valid(region: Region) -> IdleRegion {
@@ -349,6 +370,8 @@ impl<H: Host> Fabric for Link<H> {
     }
 
     fn send(&mut self, len: usize) -> Result<(), Errno> {
+        let peer = self.peer;
+        trace_message(peer, true, self.send_buffer()?.get(..len).unwrap_or_default());
         self.queue_pair()?.send(len).map_err(errno)
     }
 

@@ -18,10 +18,12 @@ mod heap;
 mod host;
 mod interface;
 mod link;
+mod obituary;
 mod peers;
 mod pool;
 mod port;
 mod report;
+mod seats;
 mod setup;
 
 pub(crate) use config::{lnd_options, net_options, resolve_tunables, timeout};

@@ -15,8 +15,9 @@ use proto::Nid;
 use super::{connection::Connection, heap::Heap, link::Cargo, Host};
 
 const BUCKET_BITS: u32 = 8;
-/// Lost peers are remembered so that each is reported once; strangers must not fill memory so.
-const LOST_PER_BUCKET: usize = 64;
+/// Peers that had trouble are remembered, so that a loss is reported once and a pattern shows.
+/// Strangers must not fill memory so.
+const IDLE_PER_BUCKET: usize = 64;
 
 /// A connection, compared by identity.
 pub(super) struct Member<H: Host>(pub(super) Arc<Connection<H>>);
@@ -51,14 +52,21 @@ impl<H: Host> Bucket<H> {
         self.get(nid).ok_or(ENOMEM)
     }
 
-    /// Forgets the peer if there is nothing to remember.
+    /// Forgets the peer if there is nothing to remember, or else the stalest one if it is full.
     pub(super) fn tidy(&mut self, nid: Nid) {
         let Some(peer) = self.0.get(&nid).filter(|peer| peer.is_idle()) else { return };
-        if !peer.is_lost()
-            || self.0.values().filter(|peer| peer.is_idle()).count() > LOST_PER_BUCKET
-        {
-            self.0.remove(&nid);
-        }
+        let idle = || self.0.iter().filter(|(_, peer)| peer.is_idle());
+        let since = |peer: &Peer<H>| peer.history().last_error.map(|(_, when)| when);
+        let forgotten = match since(peer) {
+            None => Some(nid),
+            Some(_) if idle().count() <= IDLE_PER_BUCKET => None,
+            Some(_) => idle().min_by_key(|(_, peer)| since(peer)).map(|(nid, _)| *nid),
+        };
+        forgotten.and_then(|nid| self.0.remove(&nid));
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Nid, &Peer<H>)> {
+        self.0.iter()
     }
 
     /// The peers that have connections or messages.

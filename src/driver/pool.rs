@@ -12,6 +12,17 @@ struct Shelf<T> {
     items: KVec<T>,
     /// The fewest that there have been since the last trim.
     unused: usize,
+    exhausted: u64,
+    failing: bool,
+}
+
+/// A pool's state, for people to read.
+pub(super) struct Stock {
+    pub(super) idle: usize,
+    /// How often it has been found empty.
+    pub(super) exhausted: u64,
+    /// Whether its last attempt to grow failed.
+    pub(super) failing: bool,
 }
 
 /// Starts empty, grows on demand, and gives back what goes unused.
@@ -26,7 +37,7 @@ pub(super) struct Pool<T> {
 impl<T> Pool<T> {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            shelf <- new_mutex!(Shelf { items: KVec::new(), unused: 0 }),
+            shelf <- new_mutex!(Shelf { items: KVec::new(), unused: 0, exhausted: 0, failing: false }),
             growing <- new_mutex!(()),
         })
     }
@@ -35,6 +46,7 @@ impl<T> Pool<T> {
         let mut shelf = self.shelf.lock();
         let item = shelf.items.pop();
         shelf.unused = shelf.unused.min(shelf.items.len());
+        shelf.exhausted = shelf.exhausted.saturating_add(item.is_none().into());
         item
     }
 
@@ -46,13 +58,18 @@ impl<T> Pool<T> {
     /// Restocks an empty pool. One thread does so at a time, and the others sleep.
     pub(super) fn refill(&self, make: impl Fn() -> Result<T>) -> Result {
         let _growing = self.growing.lock();
-        if self.shelf.lock().items.is_empty() {
-            for _ in 0..GROWTH {
-                let item = make()?;
-                self.shelf.lock().items.push(item, GFP_KERNEL)?;
-            }
-        }
-        Ok(())
+        let wanted = if self.shelf.lock().items.is_empty() { GROWTH } else { 0 };
+        let result = (0..wanted).try_for_each(|_| {
+            let item = make()?;
+            Ok(self.shelf.lock().items.push(item, GFP_KERNEL)?)
+        });
+        self.shelf.lock().failing = result.is_err();
+        result
+    }
+
+    pub(super) fn stock(&self) -> Stock {
+        let shelf = self.shelf.lock();
+        Stock { idle: shelf.items.len(), exhausted: shelf.exhausted, failing: shelf.failing }
     }
 
     /// Destroys as many as nobody has needed since the last call.

@@ -5,13 +5,16 @@
 //! Interfaces of different networks can share a port. Its worker follows the device as it goes and
 //! comes back.
 
-use core::{fmt::Display, net::SocketAddrV4};
+use core::{
+    fmt::Display,
+    net::{Ipv4Addr, SocketAddrV4},
+};
 
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Full, Relaxed},
+        atomic::{Atomic, AtomicFlag, Full, Relaxed},
         Arc, ArcBorrow, Mutex,
     },
 };
@@ -21,9 +24,10 @@ use proto::{
     Cause, Errno, Instant, Nid, Seconds,
 };
 
-use super::{adapter::Adapter, config, errno, error, Host, Interface};
+use super::{adapter::Adapter, config, errno, error, seats::Seats, Host, Interface};
 use crate::{
     os::{
+        counters::Counter,
         log,
         net::{Namespace, Observer, Watch},
         options, with_privileged_ports, without_io, Loan, Runnable, Scheduler, Task, Urgency,
@@ -59,6 +63,9 @@ pub(super) struct Port<H: Host> {
     pub(super) namespace: Namespace,
     pub(super) address: SocketAddrV4,
     pub(super) scheduler: Scheduler,
+    pub(super) seats: Arc<Seats>,
+    /// The depth and fragments of the last offer that was logged as too large.
+    last_excess: Atomic<u32>,
     #[pin]
     state: Mutex<State<H>>,
     /// The binding must be given up. Set by handlers that cannot wait for that.
@@ -85,11 +92,14 @@ impl<H: Host> Port<H> {
             up: true,
             trim_at: config::now().after(TRIM_PERIOD),
         };
+        let seats = Seats::new()?;
         let port = pin_init!(Self {
             namespace,
             address,
             task <- Task::new(scheduler.clone(), Urgency::Ordinary),
             scheduler,
+            seats,
+            last_excess: Atomic::new(0),
             state <- new_mutex!(state),
             unbind: AtomicFlag::new(false),
             fatal: AtomicFlag::new(false),
@@ -178,7 +188,7 @@ impl<H: Host> Port<H> {
         core::iter::successors(after(None), move |last| after(Some(last.nid())))
     }
 
-    fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         self.adapter().is_some_and(|adapter| adapter.domain.device().is_port_active())
             && !self.fatal.load(Relaxed)
             && self.namespace.is_live(*self.address.ip())
@@ -188,7 +198,7 @@ impl<H: Host> Port<H> {
         let up = self.is_up();
         if core::mem::replace(&mut self.state.lock().up, up) != up {
             let (address, state) = (self.address.ip(), if up { "up" } else { "down" });
-            log::limited!(pr_warn, "the link of {address} is {state}");
+            log::limited!(Node, pr_warn, "the link of {address} is {state}");
         }
         self.interfaces().for_each(|interface| interface.host.link_changed(up));
     }
@@ -230,7 +240,7 @@ impl<H: Host> Port<H> {
     fn give_up_device(&self) {
         let Some(binding) = self.state.lock().binding.take() else { return };
         let device = binding.adapter.domain.device().name();
-        log::limited!(pr_warn, "{} is leaving RDMA device {device}", self.address.ip());
+        log::limited!(Node, pr_warn, "{} is leaving RDMA device {device}", self.address.ip());
         self.report_link();
         self.interfaces()
             .for_each(|interface| _ = interface.disconnect(Nid::ANY, Cause::DeviceGone));
@@ -263,6 +273,19 @@ impl<H: Host> Port<H> {
         };
         drop(state);
         interface.ok_or(request.deny(objection))?.answer(&request, call)
+    }
+
+    fn report_refusal(&self, caller: &Ipv4Addr, denial: &Denial) {
+        Counter::RefusedConnections.add(1);
+        if !denial.objection.is_routine() {
+            log::limited!(Callers, pr_warn, "refused a connection from {caller}: {denial}");
+        } else if matches!(denial.objection, Objection::Depth | Objection::Fragments) {
+            // Most diallers step down by themselves, and a whole cluster makes the same offer.
+            let offer = (u32::from(denial.asked.depth) << 16) | u32::from(denial.asked.fragments);
+            if self.last_excess.xchg(offer, Relaxed) != offer {
+                log::limited!(Callers, pr_info, "refused a connection from {caller}: {denial}");
+            }
+        }
     }
 }
 
@@ -308,15 +331,9 @@ impl<H: Host> Runnable for Port<H> {
 
 impl<H: Host> Receptionist for Port<H> {
     fn call(self: ArcBorrow<'_, Self>, call: &mut Call<'_>) {
-        if let Err(Denial { objection, reject }) = self.answer(call) {
-            call.reject(&reject.emit(ByteOrder::NATIVE));
-            if !objection.is_routine() {
-                log::limited!(
-                    pr_warn,
-                    "refused a connection from {}: {objection}",
-                    call.caller().ip()
-                );
-            }
+        if let Err(denial) = self.answer(call) {
+            call.reject(&denial.reject.emit(ByteOrder::NATIVE));
+            self.report_refusal(call.caller().ip(), &denial);
         }
     }
 

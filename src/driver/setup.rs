@@ -75,6 +75,7 @@ impl<H: Host> Connection<H> {
         let (wanted, sizes) = (self.wanted_depth, self.state.lock().core.status().sizes);
         if let Some(depth) = sizes.map(|sizes| sizes.depth).filter(|depth| *depth < wanted) {
             log::limited!(
+                Callers,
                 pr_warn,
                 "the device cannot make queues for depth {wanted}; using {depth} with {}",
                 self.peer
@@ -97,7 +98,12 @@ impl<H: Host> Connection<H> {
             CmEvent::DeviceRemoval => proto::CmEvent::DeviceRemoval,
             CmEvent::Routine => return,
             CmEvent::Other(code) => {
-                return log::limited!(pr_info, "ignored connection event {code} for {}", self.peer);
+                return log::limited!(
+                    Callers,
+                    pr_info,
+                    "ignored connection event {code} for {}",
+                    self.peer
+                );
             }
         };
         self.update(|state, cx| {
@@ -105,6 +111,7 @@ impl<H: Host> Connection<H> {
                 CmStep::Handled => return,
                 CmStep::Ignored => {
                     return log::limited!(
+                        Callers,
                         pr_info,
                         "ignored an untimely connection event for {}",
                         self.peer

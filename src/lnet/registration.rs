@@ -284,7 +284,7 @@ unsafe extern "C" fn set_tunable(
         let stored = &raw mut (*all.cast::<bindings::lnet_lnd_tunables>()).lnd_tun_u.lnd_o2ib;
         let mut lnd = stored.read_volatile();
         if let Err(name) = tunables::set(&mut lnd, attribute, value) {
-            log::limited!(pr_err, "{name}={value} is out of range");
+            log::limited!(Node, pr_err, "{name}={value} is out of range");
             return ERANGE.to_errno();
         }
         stored.write_volatile(lnd);

@@ -30,6 +30,11 @@ counters! {
     Flushes = "flushes",
     /// Sinks that were received into other pages, because of gaps.
     Bounces = "bounces",
+    /// Work requests that completed with an error other than a flush.
+    FailedRequests = "failed_requests",
+    FlushedRequests = "flushed_requests",
+    /// Connection requests that were refused, for a negotiation too.
+    RefusedConnections = "refused_connections",
     /// Messages and buffers dropped instead of being finished. Anything but 0 is a bug.
     Dropped = "dropped",
 }

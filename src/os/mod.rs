@@ -13,6 +13,7 @@ pub(crate) mod options;
 mod page_buffer;
 mod pages;
 mod scope;
+pub(crate) mod trace;
 mod workqueue;
 
 pub(crate) use disposal::Disposal;

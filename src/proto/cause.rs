@@ -7,10 +7,8 @@ use core::fmt;
 use crate::{
     handshake::Offer,
     wire::{Kind, Malformed, Parameters, Reason, Reject, Version},
-    Balance, Errno, Health, Outcome, Seconds,
+    Balance, Errno, Failure, Health, Outcome, Seconds,
 };
-
-const WR_FLUSH_ERR: u32 = 5;
 
 /// A step in making a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +32,18 @@ pub enum Wait {
     Completion,
     /// This message from the peer.
     Answer(Kind),
+}
+
+impl Wait {
+    /// One word for it, for scripts.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Credit => "credit",
+            Self::Resources => "resources",
+            Self::Completion => "completion",
+            Self::Answer(kind) => kind.name(),
+        }
+    }
 }
 
 /// Something that a peer must not send.
@@ -91,12 +101,7 @@ pub enum Cause {
     /// LNet would not take a message.
     Undeliverable(Errno),
     /// A work request failed.
-    Completion {
-        /// The `ib_wc_status`.
-        status: u32,
-        /// The device's own code.
-        vendor: u32,
-    },
+    Completion(Failure),
     /// A message took too long.
     TimedOut(Wait, Seconds, Balance),
 }
@@ -113,9 +118,30 @@ impl Cause {
         )
     }
 
-    /// A flush says only that something else went wrong first.
+    /// Whether it is only the echo of something that went wrong first.
     pub(crate) fn is_flush(&self) -> bool {
-        matches!(self, Self::Completion { status: WR_FLUSH_ERR, .. })
+        matches!(self, Self::Completion(failure) if failure.is_flush())
+    }
+
+    /// One word for it, for scripts.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Disconnected => "disconnected",
+            Self::Requested => "requested",
+            Self::Superseded => "restarted",
+            Self::DeviceGone => "device-gone",
+            Self::Local(..) => "local",
+            Self::Unreachable(..) => "unreachable",
+            Self::Unanswered(..) => "unanswered",
+            Self::NoListener => "no-listener",
+            Self::StaleQueuePair => "stale-qp",
+            Self::Declined(_) => "declined",
+            Self::Rejected(..) => "rejected",
+            Self::Protocol(_) => "protocol",
+            Self::Undeliverable(_) => "undeliverable",
+            Self::Completion(failure) => failure.status.name(),
+            Self::TimedOut(..) => "timeout",
+        }
     }
 
     /// The outcome of messages that were waiting for this attempt to connect.
@@ -128,7 +154,7 @@ impl Cause {
             Self::Rejected(..) | Self::Declined(_) | Self::StaleQueuePair => {
                 (Errno::ECONNREFUSED, Health::RemoteDropped)
             }
-            Self::Disconnected | Self::Superseded | Self::Completion { .. } => {
+            Self::Disconnected | Self::Superseded | Self::Completion(_) => {
                 (Errno::ECONNRESET, Health::RemoteDropped)
             }
             Self::Local(_, errno) => (errno, Health::LocalDropped),
@@ -176,11 +202,7 @@ impl fmt::Display for Cause {
             Self::Rejected(reject, offer) => describe_reject(f, reject, offer),
             Self::Protocol(violation) => write!(f, "it sent {violation}"),
             Self::Undeliverable(errno) => write!(f, "LNet refused a message from it ({errno})"),
-            Self::Completion { status, vendor } => {
-                let (name, advice) = completion_status(*status);
-                write!(f, "a work request failed with {name} (status {status}, ")?;
-                write!(f, "vendor code {vendor:#x}); {advice}")
-            }
+            Self::Completion(failure) => failure.fmt(f),
             Self::TimedOut(wait, waited, balance) => write!(
                 f,
                 "timed out after {waited} waiting for {wait} (credits: {} ours, {} its, {} owed)",
@@ -212,33 +234,6 @@ fn describe_reject(f: &mut fmt::Formatter<'_>, reject: &Reject, offer: &Offer) -
         Reason::EARLY => f.write_str("its network is not up yet"),
         Reason::FATAL => f.write_str("check the NID and require_privileged_port, and see its log"),
         Reason(other) => write!(f, "unknown reason {other}"),
-    }
-}
-
-/// The name of an `ib_wc_status`, and what to do about it.
-fn completion_status(status: u32) -> (&'static str, &'static str) {
-    const BUG: &str = "this is a driver or device fault, please report it";
-    const PEER_LOG: &str = "see the peer's log";
-    match status {
-        1 => ("LOC_LEN_ERR", "the peer sent a message longer than 4096 bytes"),
-        2 => ("LOC_QP_OP_ERR", BUG),
-        4 => ("LOC_PROT_ERR", "look for IOMMU faults in this log"),
-        WR_FLUSH_ERR => {
-            ("WR_FLUSH_ERR", "the queue pair had failed, check the link and the peer's log")
-        }
-        6 => ("MW_BIND_ERR", BUG),
-        7 => ("BAD_RESP_ERR", "check the firmware on both ends"),
-        8 => ("LOC_ACCESS_ERR", PEER_LOG),
-        9 => ("REM_INV_REQ_ERR", "check the MTU on both ends, and see the peer's log"),
-        10 => ("REM_ACCESS_ERR", "the peer withdrew its buffer, see whether it timed out"),
-        11 => ("REM_OP_ERR", PEER_LOG),
-        12 => ("RETRY_EXC_ERR", "the peer stopped acknowledging, check it, the link and the MTU"),
-        13 => ("RNR_RETRY_EXC_ERR", "the peer had no receive buffer, check its load"),
-        16 => ("REM_ABORT_ERR", PEER_LOG),
-        19 => ("FATAL_ERR", "check the device's health"),
-        20 => ("RESP_TIMEOUT_ERR", "check the device's health"),
-        21 => ("GENERAL_ERR", "check the device's health"),
-        _ => ("an unexpected status", BUG),
     }
 }
 

@@ -19,15 +19,22 @@ pub enum Verb {
     Invalidate,
 }
 
-impl fmt::Display for Verb {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Verb {
+    /// What it is called.
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Receive => "receive",
             Self::Send => "send",
             Self::Write => "RDMA write",
             Self::Register => "registration",
             Self::Invalidate => "invalidation",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

@@ -51,6 +51,11 @@ impl<R, S: Storage> Default for DirtyRegions<R, S> {
 }
 
 impl<R, S: Storage> DirtyRegions<R, S> {
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     fn undue(&self) -> usize {
         self.entries.len().saturating_sub(self.due)
     }

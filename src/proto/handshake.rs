@@ -5,6 +5,7 @@
 use core::fmt;
 
 use crate::{
+    limits::{CONNECTIONS_PER_ADDRESS, CONNECTIONS_PER_CALLER},
     options::Settings,
     wire::{
         Body, ByteOrder, Endpoint, Kind, Malformed, Message, Parameters, Reason, Reject, Version,
@@ -85,6 +86,11 @@ impl Offer {
     pub fn new(settings: &Settings) -> Self {
         let terms =
             Terms { version: Version::V2, depth: settings.depth, fragments: settings.fragments };
+        Self { terms, fragments_settled: false }
+    }
+
+    /// The offer of terms that have been agreed before.
+    pub(crate) fn repeat(terms: Terms) -> Self {
         Self { terms, fragments_settled: false }
     }
 
@@ -225,13 +231,13 @@ impl Request {
             incarnation: local.incarnation,
             limits: limits.parameters(),
         };
-        Err(Denial { objection, reject })
+        Err(Denial { objection, reject, asked })
     }
 
     /// Refuses for a reason that lies with this node.
     pub fn deny(&self, objection: Objection) -> Denial {
         let mut denial = Denial::plain(objection);
-        if objection == Objection::NoResources {
+        if denial.reject.reason == Reason::NO_RESOURCES {
             denial.reject.version = self.version;
         }
         denial
@@ -263,6 +269,10 @@ pub enum Objection {
     Unusable(Parameters),
     /// The connection could not be made.
     NoResources,
+    /// The caller has as many connections as one may.
+    CallerFull,
+    /// This address has.
+    AddressFull,
 }
 
 impl Objection {
@@ -272,7 +282,7 @@ impl Objection {
             Self::Stale => Reason::STALE,
             Self::Depth => Reason::DEPTH,
             Self::Fragments => Reason::FRAGMENTS,
-            Self::NoResources => Reason::NO_RESOURCES,
+            Self::NoResources | Self::CallerFull | Self::AddressFull => Reason::NO_RESOURCES,
             _ => Reason::FATAL,
         }
     }
@@ -305,6 +315,12 @@ impl fmt::Display for Objection {
                 asked.depth, asked.fragments, asked.message_size
             ),
             Self::NoResources => f.write_str("no memory or queues for another connection"),
+            Self::CallerFull => {
+                write!(f, "it has {CONNECTIONS_PER_CALLER} connections already, which is the limit")
+            }
+            Self::AddressFull => {
+                write!(f, "this address has {CONNECTIONS_PER_ADDRESS} already, which is the limit")
+            }
         }
     }
 }
@@ -316,6 +332,8 @@ pub struct Denial {
     pub objection: Objection,
     /// For the dialler.
     pub reject: Reject,
+    /// What it asked for, if it came to comparing that.
+    pub asked: Parameters,
 }
 
 impl Denial {
@@ -326,6 +344,27 @@ impl Denial {
             incarnation: 0,
             limits: Parameters { message_size: MAX_MESSAGE as u32, ..Parameters::default() },
         };
-        Self { objection, reject }
+        Self { objection, reject, asked: Parameters::default() }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (asked, limits) = (self.asked, self.reject.limits);
+        match self.objection {
+            Objection::Depth => write!(
+                f,
+                "it asked for depth {}, and peer_credits is {} here; unless it steps down, \
+                 match peer_credits",
+                asked.depth, limits.depth
+            ),
+            Objection::Fragments => write!(
+                f,
+                "it asked for {} fragments, and {} is the most here; unless it steps down, \
+                 lower its map_on_demand",
+                asked.fragments, limits.fragments
+            ),
+            other => other.fmt(f),
+        }
     }
 }

@@ -24,7 +24,9 @@ mod credits;
 mod fabric;
 mod fmr;
 pub mod handshake;
+mod history;
 mod key;
+pub mod limits;
 mod nid;
 pub mod options;
 mod outcome;
@@ -38,12 +40,13 @@ pub use budget::{DeviceLimits, QueueSizes};
 pub use cause::{Cause, Stage, Violation, Wait};
 pub use completion::{Failure, Verb, WcStatus};
 pub use connection::{
-    Action, Carrier, Chore, CmEvent, CmStep, Connection, Context, Delivery, Outgoing, Refusal,
-    Status, Ticket,
+    Action, Carrier, Chore, CmEvent, CmStep, Connection, Context, Delivery, Ending, Outgoing,
+    Refusal, Status, Ticket,
 };
 pub use credits::Balance;
 pub use fabric::{BufferId, Fabric, Position, Role, Shortage};
 pub use fmr::{DirtyRegions, FmrPolicy};
+pub use history::History;
 pub use key::Key;
 pub use nid::Nid;
 pub use outcome::{Errno, Health, Outcome};

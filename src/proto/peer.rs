@@ -9,10 +9,11 @@ use core::{
 
 use crate::{
     handshake::{Agreement, Offer},
+    limits::BACKLOG,
     options::Settings,
     storage::Queue,
     wire::Version,
-    Cause, Context, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
+    Cause, Context, History, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
 };
 
 /// Retries in a row that go at once. Later ones wait for [`RETRY_PAUSE`].
@@ -77,6 +78,7 @@ pub struct Peer<M, C, S: Storage> {
     turn: usize,
     retries: u8,
     lost: bool,
+    history: History,
 }
 
 impl<M, C, S: Storage> Default for Peer<M, C, S> {
@@ -88,6 +90,7 @@ impl<M, C, S: Storage> Default for Peer<M, C, S> {
             turn: 0,
             retries: 0,
             lost: false,
+            history: History::default(),
         }
     }
 }
@@ -106,6 +109,26 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
     /// Whether its loss has been reported, and its return has not.
     pub fn is_lost(&self) -> bool {
         self.lost
+    }
+
+    /// Its recent troubles.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// How many messages are waiting for a connection.
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// `connected`, `connecting`, `lost` or `idle`.
+    pub fn state(&self) -> &'static str {
+        match (self.count_established(), self.count_hopeful(), self.lost) {
+            (1.., ..) => "connected",
+            (0, _, true) => "lost",
+            (0, 1.., false) => "connecting",
+            (0, 0, false) => "idle",
+        }
     }
 
     fn count(&self, counts: impl Fn(Standing) -> bool) -> usize {
@@ -144,8 +167,11 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         }
     }
 
-    /// Keeps a message until there is a connection, or hands it back if there is no memory.
+    /// Keeps a message until there is a connection, or hands it back if there is no room.
     pub fn hold(&mut self, outgoing: Outgoing<M>) -> Result<(), Outgoing<M>> {
+        if self.waiting.len() >= BACKLOG {
+            return Err(outgoing);
+        }
         self.waiting.push(outgoing)
     }
 
@@ -196,7 +222,12 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         };
         for member in self.members.iter_mut() {
             match member.standing {
-                Standing::Dialling | Standing::Accepting if member.connection == *connection => {
+                Standing::Dialling if member.connection == *connection => {
+                    // The device may have forced a lower depth than was meant.
+                    self.offer = Some(Offer::repeat(agreement.terms));
+                    member.standing = current;
+                }
+                Standing::Accepting if member.connection == *connection => {
                     member.standing = current;
                 }
                 old @ Standing::Established { .. } if old != current => {
@@ -243,25 +274,30 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         }
 
         let attempt = matches!(standing, Standing::Dialling | Standing::Accepting);
-        let alone = !self.is_hopeful();
+        let (alone, connected) = (!self.is_hopeful(), self.count_established() > 0);
         verdict.failed = self.take_stranded();
+        // A stranger's failed attempt loses nothing.
+        let in_use = standing != Standing::Accepting || !verdict.failed.is_empty();
+        self.history.note(cause, !attempt && !connected, cx.now);
         if cause.is_error() {
-            // A stranger's failed attempt loses nothing.
-            let in_use = standing != Standing::Accepting || !verdict.failed.is_empty();
             verdict.down = alone && in_use;
-            verdict.report = if *cause == Cause::DeviceGone {
+            let report = if *cause == Cause::DeviceGone {
                 // That is said once for the device, not once for each peer.
                 Report::Nothing
-            } else if !in_use || self.count_established() > 0 {
+            } else if !in_use || connected {
                 Report::Failed
-            } else if (attempt && !alone) || mem::replace(&mut self.lost, true) {
+            } else if (attempt && !alone) || self.lost {
                 Report::Nothing
             } else {
                 Report::Lost
             };
+            if report != Report::Nothing && self.history.may_report(cx.now) {
+                verdict.report = report;
+                self.lost |= report == Report::Lost;
+            }
         }
         if self.members.is_empty() {
-            *self = Self { lost: self.lost, ..Self::default() };
+            *self = Self { lost: self.lost, history: self.history, ..Self::default() };
         }
         verdict
     }

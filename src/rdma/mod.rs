@@ -16,10 +16,10 @@ mod region;
 mod send;
 
 pub(crate) use cm::{CmEvent, CmId, Endpoint, Handler, Retries};
-pub(crate) use device::{Device, Domain};
+pub(crate) use device::{Device, Domain, Name};
 pub(crate) use listener::{Call, Listener, ListenerEvent, Receptionist};
 pub(crate) use mapping::{Direction, Mapping, Table};
-pub(crate) use queue_pair::{Completed, QueuePair};
+pub(crate) use queue_pair::{Completed, Opcode, QueuePair};
 pub(crate) use queues::{Completion, CompletionQueue, Sizes};
 pub(crate) use region::Region;
 

@@ -21,13 +21,25 @@ pub(crate) enum Completed {
     /// The oldest chain has run.
     Chain,
     /// A work request failed, and the queue pair with it.
-    Failed { status: u32, vendor: u32 },
+    Failed { opcode: Opcode, status: u32, vendor: u32 },
+}
+
+/// The kind of a work request. The device does not say which kind has failed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Opcode {
+    Receive,
+    Send,
+    Write,
+    Register,
+    Invalidate,
 }
 
 struct Receive {
     buffer: Buffer,
     /// How much arrived, or `None` while the device has the buffer.
     len: Option<usize>,
+    /// How many receives had been posted before it.
+    turn: u32,
 }
 
 pub(super) enum Life {
@@ -49,7 +61,10 @@ pub(crate) struct QueuePair {
     pub(super) life: Life,
     pub(super) serial: Serial,
     pub(super) domain: Option<Arc<Domain>>,
+    number: u32,
     receives: KVec<Receive>,
+    receives_posted: u32,
+    receives_completed: u32,
     pub(super) sends: SendQueue,
 }
 
@@ -61,27 +76,30 @@ impl QueuePair {
             life: Life::Quiet,
             serial: Serial::NONE,
             domain: Some(domain.clone()),
+            number: 0,
             receives: KVec::with_capacity(receives, GFP_KERNEL)?,
+            receives_posted: 0,
+            receives_completed: 0,
             sends: SendQueue::new(sizes, receives)?,
         };
         // There is room for each buffer, so none is dropped while it is mapped.
         for _ in 0..receives {
             let buffer = Buffer::new(domain.device(), Direction::FromDevice)?;
-            this.receives.push(Receive { buffer, len: Some(0) }, GFP_KERNEL)?;
+            this.receives.push(Receive { buffer, len: Some(0), turn: 0 }, GFP_KERNEL)?;
         }
         for _ in 0..sizes.send_buffers {
             this.sends.add_buffer(Buffer::new(domain.device(), Direction::ToDevice)?)?;
         }
         // Last, because destroying queues waits for handlers, and this may be called from one.
         let queues = Queues::new(id, domain, sizes, this.sends.entries_end())?;
-        this.serial = queues.serial();
+        (this.serial, this.number) = (queues.serial(), queues.number());
         this.life = Life::Open(queues);
         Ok(this)
     }
 
-    /// Its number, while it is open.
-    pub(crate) fn number(&self) -> Option<u32> {
-        self.open().ok().map(|(queues, _)| queues.number())
+    /// The number that the device gave it.
+    pub(crate) fn number(&self) -> u32 {
+        self.number
     }
 
     pub(super) fn open(&self) -> Result<(&Queues, &Arc<Domain>)> {
@@ -110,14 +128,16 @@ impl QueuePair {
             bindings::c_ib_post_recv(queues.as_raw(), &request)
         })?;
         if let Some(receive) = self.receives.get_mut(usize::from(index)) {
-            receive.len = None;
+            (receive.len, receive.turn) = (None, self.receives_posted);
         }
+        self.receives_posted = self.receives_posted.wrapping_add(1);
         Ok(())
     }
 
     /// What arrived in a receive buffer; nothing while it is posted.
     pub(crate) fn received(&self, index: u16) -> &[u8] {
-        let Some(Receive { buffer, len: Some(len) }) = self.receives.get(usize::from(index)) else {
+        let Some(Receive { buffer, len: Some(len), .. }) = self.receives.get(usize::from(index))
+        else {
             return &[];
         };
         // SAFETY: The buffer is not posted, and posting it takes `&mut self`.
@@ -127,11 +147,18 @@ impl QueuePair {
     /// Enters a completion in the books. One that they do not expect counts as a failure.
     pub(crate) fn complete(&mut self, completion: Completion) -> Completed {
         let Completion { queue, entry, status, vendor, len } = completion;
+        let failed = |this: &Self, status| {
+            let opcode = this.sends.opcode_of(entry).unwrap_or(Opcode::Receive);
+            Completed::Failed { opcode, status, vendor }
+        };
         if queue != self.serial || status != bindings::IB_WC_SUCCESS {
-            return Completed::Failed { status, vendor };
+            return failed(self, status);
         }
         match (self.receives.get_mut(entry), &self.domain) {
-            (Some(Receive { buffer, len: filled @ None }), Some(domain)) => {
+            (Some(Receive { buffer, len: filled @ None, turn }), Some(domain))
+                if *turn == self.receives_completed =>
+            {
+                self.receives_completed = turn.wrapping_add(1);
                 let len = buffer::LEN.min(len as usize);
                 // SAFETY: The buffer is mapped.
                 unsafe { buffer.sync_for_cpu(domain.device(), len) };
@@ -139,7 +166,7 @@ impl QueuePair {
                 Completed::Receive(entry as u16)
             }
             (None, _) if self.sends.complete(entry) => Completed::Chain,
-            _ => Completed::Failed { status: bindings::IB_WC_GENERAL_ERR, vendor },
+            _ => failed(self, bindings::IB_WC_GENERAL_ERR),
         }
     }
 

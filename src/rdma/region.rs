@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 use kernel::{prelude::*, sync::Arc};
 
 use super::{created, Domain, MAX_PAGES};
-use crate::os::counters::Counter;
+use crate::os::{counters::Counter, trace};
 
 /// A memory region. Dropping it destroys it, and sleeps.
 ///
@@ -82,6 +82,7 @@ pub(super) fn fingerprint(runs: impl Iterator<Item = (u64, u32)>) -> u64 {
 
 impl Drop for Region {
     fn drop(&mut self) {
+        trace::region("destroy", self.key(), 0);
         // SAFETY: The region is alive, and no work request names it. This fails only on a device
         // that is dead, and so reaches no memory.
         unsafe { bindings::c_ib_dereg_mr(self.as_raw()) };

@@ -13,9 +13,9 @@ use super::{
     buffer::{self, Buffer},
     mapping::{Dma, Registration},
     queue_pair::Life,
-    Direction, Mapping, QueuePair, Region, Sizes,
+    Direction, Mapping, Opcode, QueuePair, Region, Sizes,
 };
-use crate::os::{counters::Counter, Pages};
+use crate::os::{counters::Counter, trace, Pages};
 
 /// Each variant opens with an `ib_send_wr`.
 #[derive(Clone, Copy)]
@@ -25,6 +25,9 @@ union Request {
     write: bindings::ib_rdma_wr,
     register: bindings::ib_reg_wr,
 }
+
+/// A completion entry stands for a chain's slot or for "unsignalled", and for one of these.
+const OPCODES: [Opcode; 4] = [Opcode::Send, Opcode::Write, Opcode::Register, Opcode::Invalidate];
 
 struct SendBuffer {
     buffer: Buffer,
@@ -36,12 +39,12 @@ pub(super) struct SendQueue {
     buffers: KVec<SendBuffer>,
     next_buffer: usize,
     /// The staged chain. Neither vector ever grows, so pointers into `elements` stay good.
-    requests: KVec<Request>,
+    requests: KVec<(Opcode, Request)>,
     elements: KVec<bindings::ib_sge>,
     gather: usize,
     /// Idle regions, and the chain that invalidates each.
     pub(super) retiring: KVec<(Region, u64)>,
-    /// The completion entry of unsignalled requests. Those of the chains follow it.
+    /// The completion entries of unsignalled requests start here. Those of the chains follow.
     first_entry: usize,
     chain_entries: u64,
     posted: u64,
@@ -85,12 +88,20 @@ impl SendQueue {
     }
 
     pub(super) fn entries_end(&self) -> usize {
-        self.first_entry.saturating_add(1).saturating_add(self.chain_entries as usize)
+        self.entry_at((self.chain_entries as usize).saturating_add(1), Opcode::Send)
     }
 
-    fn entry_of(&self, chain: u64) -> usize {
-        let slot = chain.checked_rem(self.chain_entries).unwrap_or(0) as usize;
-        self.first_entry.saturating_add(1).saturating_add(slot)
+    fn entry_at(&self, row: usize, opcode: Opcode) -> usize {
+        let column = OPCODES.iter().position(|other| *other == opcode).unwrap_or(0);
+        self.first_entry.saturating_add(row.saturating_mul(OPCODES.len())).saturating_add(column)
+    }
+
+    fn row_of(&self, chain: u64) -> usize {
+        (chain.checked_rem(self.chain_entries).unwrap_or(0) as usize).saturating_add(1)
+    }
+
+    pub(super) fn opcode_of(&self, entry: usize) -> Option<Opcode> {
+        OPCODES.get(entry.checked_sub(self.first_entry)?.checked_rem(OPCODES.len())?).copied()
     }
 
     /// The number of the chain being staged.
@@ -105,15 +116,16 @@ impl SendQueue {
     /// Counts the oldest chain as completed, if `entry` is its entry.
     pub(super) fn complete(&mut self, entry: usize) -> bool {
         let oldest = self.completed.saturating_add(1);
-        let expected = oldest <= self.posted && entry == self.entry_of(oldest);
+        let entry_for = |opcode| self.entry_at(self.row_of(oldest), opcode);
+        let expected = oldest <= self.posted && self.opcode_of(entry).map(entry_for) == Some(entry);
         if expected {
             self.completed = oldest;
         }
         expected
     }
 
-    fn stage(&mut self, request: Request) -> Result {
-        self.requests.push_within_capacity(request).map_err(|_| ENOSPC)
+    fn stage(&mut self, opcode: Opcode, request: Request) -> Result {
+        self.requests.push_within_capacity((opcode, request)).map_err(|_| ENOSPC)
     }
 
     fn stage_invalidation(&mut self, key: u32) -> Result {
@@ -121,7 +133,8 @@ impl SendQueue {
             bindings::ib_send_wr { opcode: bindings::IB_WR_LOCAL_INV, ..Default::default() };
         plain.ex.invalidate_rkey = key;
         Counter::Invalidations.add(1);
-        self.stage(Request { plain })
+        trace::region("invalidate", key, 0);
+        self.stage(Opcode::Invalidate, Request { plain })
     }
 
     fn add_element(&mut self, addr: u64, length: u32, lkey: u32) -> Result {
@@ -200,10 +213,15 @@ impl QueuePair {
         let wr = bindings::ib_send_wr { opcode: bindings::IB_WR_REG_MR, ..Default::default() };
         let register =
             bindings::ib_reg_wr { wr, mr: region.as_raw(), key, access: access as c_int };
-        self.sends.stage(Request { register })?;
+        self.sends.stage(Opcode::Register, Request { register })?;
         // SAFETY: The region is alive, and no posted request names it.
         unsafe { bindings::c_ib_update_fast_reg_key(region.as_raw(), key as u8) };
         *state = Registration::Registered;
+        trace::region(
+            if opens { "register-sink" } else { "register-source" },
+            key,
+            region.extent().1,
+        );
         Counter::Registrations.add(1);
         Counter::RegionsOpen.add(opens.into());
         Counter::KeyWraps.add((key as u8 == 0).into());
@@ -236,7 +254,8 @@ impl QueuePair {
             return Err(EMSGSIZE);
         }
         let wr = self.sends.gathering(bindings::IB_WR_RDMA_WRITE, first);
-        self.sends.stage(Request { write: bindings::ib_rdma_wr { wr, remote_addr, rkey } })
+        self.sends
+            .stage(Opcode::Write, Request { write: bindings::ib_rdma_wr { wr, remote_addr, rkey } })
     }
 
     /// The next send buffer, unless the device still has it.
@@ -272,7 +291,7 @@ impl QueuePair {
         let first = sends.elements.len();
         sends.add_element(address, len as u32, domain.local_key())?;
         let plain = sends.gathering(bindings::IB_WR_SEND, first);
-        sends.stage(Request { plain })
+        sends.stage(Opcode::Send, Request { plain })
     }
 
     /// Posts the staged chain. After a failure, its start may run, and nothing else will.
@@ -283,23 +302,27 @@ impl QueuePair {
         if sends.broken || sends.requests.is_empty() || in_flight >= sends.chain_entries {
             return Err(EINVAL);
         }
-        let unsignalled = queues.entry(sends.first_entry)?;
-        let mut entry = queues.entry(sends.entry_of(sends.staging()))?;
+        let mut requests = mem::take(&mut sends.requests);
+        let mut row = sends.row_of(sends.staging());
         let mut flags = bindings::IB_SEND_SIGNALED as c_int;
         let mut next = core::ptr::null_mut();
-        for request in sends.requests.iter_mut().rev() {
+        let linked = requests.iter_mut().rev().try_for_each(|(opcode, request)| {
+            let entry = queues.entry(sends.entry_at(mem::take(&mut row), *opcode))?;
             let request = core::ptr::from_mut(request).cast::<bindings::ib_send_wr>();
             // SAFETY: Every variant opens with an initialised `ib_send_wr`.
             unsafe {
                 (*request).next = mem::replace(&mut next, request);
                 (*request).send_flags = mem::take(&mut flags);
-                (*request).__bindgen_anon_1.wr_cqe = mem::replace(&mut entry, unsignalled);
+                (*request).__bindgen_anon_1.wr_cqe = entry;
             }
-        }
+            Ok(())
+        });
         // SAFETY: The list is well formed. Every buffer, mapping and region that it names carries
         // this chain's number, and so stays until it has completed or the queues are destroyed.
-        let result = to_result(unsafe { bindings::c_ib_post_send(queues.as_raw(), next) });
-        sends.requests.clear();
+        let post = |()| to_result(unsafe { bindings::c_ib_post_send(queues.as_raw(), next) });
+        let result = linked.and_then(post);
+        requests.clear();
+        sends.requests = requests;
         sends.elements.clear();
         match result {
             Ok(()) => sends.posted = sends.staging(),

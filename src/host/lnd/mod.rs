@@ -162,6 +162,7 @@ fn choose_address(ni: &mut Starting<'_, Arrival>) -> Result<Nid> {
 fn route(message: &mut Message) -> Result<(Nid, Carrier), Errno> {
     let Some(to) = message.next_hop() else {
         log::limited!(
+            Node,
             pr_err,
             "cannot send to or for an IPv6 NID: the o2ib wire format carries only IPv4"
         );

@@ -6,7 +6,7 @@
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     options::{LndTunables, NetTunables},
-    wire::{Header, Operation},
+    wire::{Header, Operation, MAX_IMMEDIATE},
     Carrier, Errno, Instant, Nid, Outcome, Seconds,
 };
 
@@ -118,6 +118,8 @@ impl Host for Generator {
             (Operation::Put, _) => (Purpose::Receipt, job.sink()),
             (Operation::Reply, _) => (Purpose::Fetch, job.sink()),
             (Operation::Get, Carrier::Get) => (Purpose::Response, job.source()),
+            // Its answer is made at once, so a large one would let a peer pin much memory.
+            (Operation::Get, _) if job.shape.len > MAX_IMMEDIATE => return Err(Errno::EMSGSIZE),
             (Operation::Get, _) => {
                 let source = job.source().map_err(|_| Errno::ENOMEM)?;
                 receive.answer(None);

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     credits::{Credits, Refund},
     handshake::Agreement,
+    limits::BACKLOG,
     options::Settings,
     storage::{Id, Line, Queue, Slab},
     BufferId, Cause, Errno, Fabric, Instant, NoMemory, Outcome, QueueSizes, Seconds, Wait,
@@ -81,9 +82,15 @@ impl<F: Fabric> Channel<F> {
         })
     }
 
-    /// Takes one of our messages, or hands it back if there is no memory.
-    pub(super) fn queue(&mut self, outgoing: Outgoing<F::Message>) -> Result<(), F::Message> {
+    /// Takes one of our messages, or hands it back if there is no room.
+    pub(super) fn queue(
+        &mut self,
+        outgoing: Outgoing<F::Message>,
+    ) -> Result<(), (F::Message, Errno)> {
         let Outgoing { message, carrier, since } = outgoing;
+        if self.transfers.len() >= BACKLOG {
+            return Err((message, Errno::ENOBUFS));
+        }
         // Our own backlog must not use up the room for the peer's requests, nor for those whose
         // credit has gone back before their last completion.
         let headroom = usize::from(self.agreement.terms.depth).saturating_mul(2);
@@ -92,7 +99,9 @@ impl<F: Fabric> Channel<F> {
             .insert(Transfer::new(Some(message), Step::Queued(carrier), since), headroom)
         {
             Ok(id) => self.join(carrier.into(), id),
-            Err(transfer) => return transfer.message.map_or(Ok(()), Err),
+            Err(transfer) => {
+                return transfer.message.map_or(Ok(()), |message| Err((message, Errno::ENOMEM)))
+            }
         }
         Ok(())
     }
@@ -205,7 +214,7 @@ impl<F: Fabric> Channel<F> {
         Ok(deadline.min(self.keepalive_at(cx).max(cx.now.after(Seconds(1)))))
     }
 
-    fn oldest_wait(&self) -> Option<(Instant, Wait)> {
+    pub(super) fn oldest_wait(&self) -> Option<(Instant, Wait)> {
         let chain = self.chains.get(0).map(|chain| (chain.since, Wait::Completion));
         // An idle connection costs no scan.
         let transfers = self.transfers.values().take(self.transfers.len());

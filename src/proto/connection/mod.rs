@@ -22,8 +22,8 @@ use crate::{
     options::Settings,
     storage::Queue,
     wire::Endpoint,
-    Balance, BufferId, Cause, Dial, Errno, Fabric, Health, Instant, Nid, Outcome, QueueSizes,
-    Seconds,
+    Balance, BufferId, Cause, Dial, Errno, Fabric, Failure, Health, Instant, Nid, Outcome,
+    QueueSizes, Seconds, Wait,
 };
 
 /// The time, and the options that may change at any time.
@@ -56,8 +56,17 @@ pub enum Chore {
     Dial(Seconds),
     /// Tell the [`Peer`](crate::Peer).
     Established(Agreement),
-    /// Tell the peer, destroy the queues, then call [`Connection::torn_down`].
-    Teardown(Cause),
+    /// Destroy the queues, call [`Connection::torn_down`], and tell the peer what that says.
+    Teardown,
+}
+
+/// How a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ending {
+    /// The first thing that went wrong.
+    pub cause: Cause,
+    /// The work requests that were flushed because of it.
+    pub flushed: u32,
 }
 
 /// Why a connection did not take a message.
@@ -79,6 +88,12 @@ pub struct Status {
     pub sizes: Option<QueueSizes>,
     /// Messages queued or under way.
     pub transfers: usize,
+    /// Send buffers and send queue slots that are free, once it is established.
+    pub free: Option<(u16, u16)>,
+    /// Since when the oldest message has waited, and for what.
+    pub oldest: Option<(Instant, Wait)>,
+    /// Why it is closing.
+    pub cause: Option<Cause>,
 }
 
 enum Phase {
@@ -101,6 +116,7 @@ pub struct Connection<F: Fabric> {
     /// No deadline falls before this.
     alarm: Instant,
     last_heard: Option<Instant>,
+    flushed: u32,
     sizes: Option<QueueSizes>,
     /// Filled receive buffers. Data can overtake the handshake, and then waits here.
     arrived: Queue<BufferId, F::Storage>,
@@ -118,6 +134,7 @@ impl<F: Fabric> Connection<F> {
             chore: None,
             alarm: Instant::AT_ONCE,
             last_heard: None,
+            flushed: 0,
             sizes: None,
             arrived: Queue::default(),
             channel: None,
@@ -139,8 +156,8 @@ impl<F: Fabric> Connection<F> {
             return Err(Refusal::Closed(outgoing));
         };
         self.alarm = self.alarm.min(outgoing.since.after(cx.timeout));
-        channel.queue(outgoing).map_err(|message| {
-            Refusal::Failed(message, Outcome::Failed(Errno::ENOMEM, Health::LocalDropped))
+        channel.queue(outgoing).map_err(|(message, errno)| {
+            Refusal::Failed(message, Outcome::Failed(errno, Health::LocalDropped))
         })?;
         self.resume(cx);
         Ok(())
@@ -194,33 +211,40 @@ impl<F: Fabric> Connection<F> {
     }
 
     /// A work request has failed.
-    pub fn request_failed(&mut self, status: u32, vendor: u32) {
-        let cause = Cause::Completion { status, vendor };
-        // A reject flushes the receives, and that can be heard before the reject itself, which
-        // says what to try next. The attempt's deadline covers the case that nothing follows.
-        if !(cause.is_flush() && matches!(self.phase, Phase::Connecting(_))) {
-            self.close(cause);
+    pub fn request_failed(&mut self, failure: Failure) {
+        let flush = failure.is_flush();
+        self.flushed = self.flushed.saturating_add(flush.into());
+        match &mut self.phase {
+            // A reject flushes the receives, and that can be heard before the reject itself, which
+            // says what to try next. The attempt's deadline covers the case that nothing follows.
+            Phase::Connecting(_) if flush => {}
+            // An error's flushes, and the peer's reaction to it, can both be heard before it.
+            Phase::Closing(first)
+                if !flush && (first.is_flush() || *first == Cause::Disconnected) =>
+            {
+                *first = Cause::Completion(failure);
+            }
+            _ => self.close(Cause::Completion(failure)),
         }
     }
 
-    /// Begins to close. The first cause counts, unless it is a flush that has not been reported.
+    /// Begins to close. The first cause counts.
     pub fn close(&mut self, cause: Cause) {
-        let vague = matches!(self.chore, Some(Chore::Teardown(first)) if first.is_flush());
-        if vague || !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
+        if !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
             self.phase = Phase::Closing(cause);
-            self.chore = Some(Chore::Teardown(cause));
+            self.chore = Some(Chore::Teardown);
             self.alarm = Instant::NEVER;
         }
     }
 
     /// The queues are gone, so the device can reach no message any more.
-    pub fn torn_down(&mut self) {
-        if let Phase::Closing(cause) = self.phase {
-            self.phase = Phase::Closed;
-            if let Some(channel) = &mut self.channel {
-                channel.abort(&mut self.fabric, &cause);
-            }
+    pub fn torn_down(&mut self) -> Option<Ending> {
+        let Phase::Closing(cause) = self.phase else { return None };
+        self.phase = Phase::Closed;
+        if let Some(channel) = &mut self.channel {
+            channel.abort(&mut self.fabric, &cause);
         }
+        Some(Ending { cause, flushed: self.flushed })
     }
 
     /// The next call into LNet.
@@ -301,6 +325,12 @@ impl<F: Fabric> Connection<F> {
             agreed: channel.map(|channel| (channel.agreement.terms, channel.credits.balance())),
             sizes: self.sizes,
             transfers: channel.map_or(0, |channel| channel.transfers.len()),
+            free: channel.map(|channel| (channel.free_sends, channel.free_requests)),
+            oldest: channel.and_then(Channel::oldest_wait),
+            cause: match self.phase {
+                Phase::Closing(cause) => Some(cause),
+                _ => None,
+            },
         }
     }
 }

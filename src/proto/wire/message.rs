@@ -30,13 +30,12 @@ macro_rules! kinds {
                     _ => Err(Malformed::Kind(code)),
                 }
             }
-        }
 
-        impl fmt::Display for Kind {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self {
+            /// Its name in the protocol.
+            pub fn name(self) -> &'static str {
+                match self {
                     $(Self::$kind => $name,)*
-                })
+                }
             }
         }
 
@@ -62,6 +61,20 @@ kinds! {
     PutDone = 0xd5 "PUT_DONE",
     GetReq = 0xd6 "GET_REQ",
     GetDone = 0xd7 "GET_DONE",
+}
+
+impl Kind {
+    /// The type and the credits of a message, without parsing the rest.
+    pub fn peek(message: &[u8]) -> Option<(Self, u8)> {
+        let [.., kind, credits] = *message.first_chunk::<LEN_OFFSET>()?;
+        Some((Self::from_code(kind).ok()?, credits))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
 }
 
 /// One end of a connection.

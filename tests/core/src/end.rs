@@ -194,10 +194,10 @@ impl End {
                 Chore::Established(agreement) => {
                     assert_eq!(self.agreement.replace(agreement), None, "established twice");
                 }
-                Chore::Teardown(cause) => {
-                    assert_eq!(self.cause.replace(cause), None, "torn down twice");
+                Chore::Teardown => {
                     self.device().destroy();
-                    self.core.torn_down();
+                    let ending = self.core.torn_down().expect("torn down twice");
+                    self.cause = Some(ending.cause);
                 }
             }
         }

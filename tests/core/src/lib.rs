@@ -22,6 +22,6 @@ pub use device::{Call, Device, Remote};
 pub use end::{settings, Config, End, A, B, CONTEXT};
 pub use heap::Heap;
 pub use message::{pattern, Job, Layout, Message, Tag, MIB};
-pub use pair::{Move, Pair};
+pub use pair::{failed_send, Move, Pair};
 pub use rng::Rng;
 pub use script::Script;

@@ -4,13 +4,17 @@
 
 use std::mem;
 
-use proto::{Cause, CmEvent};
+use proto::{CmEvent, Failure, Verb, WcStatus};
 
 use crate::{Config, End};
 
 /// More steps than any test needs without new input.
 pub(crate) const LIVELOCK: usize = 200_000;
-const RETRY_EXCEEDED: Cause = Cause::Completion { status: 12, vendor: 0 };
+
+/// A send that failed with `status`.
+pub const fn failed_send(status: WcStatus) -> Failure {
+    Failure { verb: Verb::Send, status, vendor: 0 }
+}
 
 /// Something that can happen at one end, in any order with the others.
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +81,7 @@ impl Pair {
         match what {
             Move::Execute if gone => {
                 if near.device().has_work() {
-                    near.core.close(RETRY_EXCEEDED);
+                    near.core.request_failed(failed_send(WcStatus::RETRY_EXC_ERR));
                 }
                 false
             }

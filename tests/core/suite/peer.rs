@@ -13,7 +13,7 @@ use sim::{settings, Heap, A, B, CONTEXT};
 
 use crate::handshake::reject;
 
-const BROKEN: Cause = Cause::Completion { status: 12, vendor: 0 };
+const BROKEN: Cause = Cause::Completion(sim::failed_send(proto::WcStatus::RETRY_EXC_ERR));
 
 /// A peer whose connections are numbered from 0, in the order in which they are added.
 struct Rig {

@@ -2,8 +2,9 @@
 
 //! Making a connection: queue sizes, and events in any state.
 
-use proto::{Cause, Chore, CmEvent, CmStep, DeviceLimits, Errno, Seconds, Stage};
+use proto::{Cause, Chore, CmEvent, CmStep, DeviceLimits, Errno, Seconds, Stage, WcStatus};
 use sim::{
+    failed_send,
     raw::{kind::*, Pen},
     Call, Config, End, Heap, Job, Layout, Pair, A, B, MIB,
 };
@@ -192,7 +193,7 @@ fn any_event_in_any_state_advances_closes_or_changes_nothing() {
 fn a_flush_that_overtakes_the_reject_does_not_hide_it() {
     let mut end = End::dialler(Config::depth(8));
     end.request().unwrap();
-    end.core.request_failed(5, 0);
+    end.core.request_failed(failed_send(WcStatus::WR_FLUSH_ERR));
     end.work();
     end.event(CmEvent::Rejected(8, &[]));
     end.work();
@@ -203,10 +204,10 @@ fn a_flush_that_overtakes_the_reject_does_not_hide_it() {
 fn the_error_behind_a_flush_is_the_cause() {
     let mut pair = Pair::new(8);
     for status in [5, 12, 5, 10] {
-        pair.a.core.request_failed(status, 0);
+        pair.a.core.request_failed(failed_send(WcStatus(status)));
     }
     pair.settle();
-    assert_eq!(pair.a.cause, Some(Cause::Completion { status: 12, vendor: 0 }));
+    assert_eq!(pair.a.cause, Some(Cause::Completion(failed_send(WcStatus(12)))));
 }
 
 #[test]

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counts accepted connections until their last resource is freed, so that a caller cannot outrun
+//! their teardown.
+
+use core::net::Ipv4Addr;
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{Arc, Mutex},
+};
+use proto::{handshake::Objection, limits};
+
+struct Taken {
+    by_caller: RBTree<Ipv4Addr, u32>,
+    all: u32,
+}
+
+/// The seats of one local address. No other lock is taken under this one.
+#[pin_data]
+pub(super) struct Seats {
+    #[pin]
+    taken: Mutex<Taken>,
+}
+
+/// One connection's share of the limits.
+pub(super) struct Seat {
+    seats: Arc<Seats>,
+    caller: Ipv4Addr,
+}
+
+impl Seats {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let taken = Taken { by_caller: RBTree::new(), all: 0 };
+        Arc::pin_init(pin_init!(Self { taken <- new_mutex!(taken) }), GFP_KERNEL)
+    }
+
+    pub(super) fn taken(&self) -> u32 {
+        self.taken.lock().all
+    }
+
+    pub(super) fn take(self: &Arc<Self>, caller: Ipv4Addr) -> Result<Seat, Objection> {
+        let mut taken = self.taken.lock();
+        let own = taken.by_caller.get(&caller).copied().unwrap_or(0);
+        limits::admit(own, taken.all)?;
+        let entry =
+            taken.by_caller.try_create_and_insert(caller, own.saturating_add(1), GFP_KERNEL);
+        entry.map_err(|_| Objection::NoResources)?;
+        taken.all = taken.all.saturating_add(1);
+        Ok(Seat { seats: self.clone(), caller })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut taken = self.seats.taken.lock();
+        taken.all = taken.all.saturating_sub(1);
+        match taken.by_caller.get_mut(&self.caller) {
+            Some(own @ 2..) => *own = own.saturating_sub(1),
+            _ => _ = taken.by_caller.remove(&self.caller),
+        }
+    }
+}

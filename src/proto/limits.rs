@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How much a peer can make this node hold. `Documentation/architecture.md` gives the reasons.
+
+use crate::handshake::Objection;
+
+/// Connections accepted from one IP address: the largest `conns_per_peer`, before and after a
+/// restart. NIDs are not counted, since a caller can claim any.
+pub const CONNECTIONS_PER_CALLER: u32 = 256;
+
+/// Connections accepted on one local address. 10,000 clients with four connections each that all
+/// restart at once need 80,000.
+pub const CONNECTIONS_PER_ADDRESS: u32 = 131_072;
+
+/// Messages of ours on one connection, or waiting for one peer. A peer that asks for answers and
+/// returns no credits can make these pile up; LNet itself sends at most `peer_credits`.
+pub const BACKLOG: usize = 4096;
+
+/// Whether a caller that has `own` of an address's `all` connections may have one more.
+pub fn admit(own: u32, all: u32) -> Result<(), Objection> {
+    if own >= CONNECTIONS_PER_CALLER {
+        Err(Objection::CallerFull)
+    } else if all >= CONNECTIONS_PER_ADDRESS {
+        Err(Objection::AddressFull)
+    } else {
+        Ok(())
+    }
+}
