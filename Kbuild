@@ -25,6 +25,10 @@ export O2IB_LNET_SRCVERSION := $(call lnet_info,srcversion)
 rustflags-y += --cfg 'lnet_build="$(O2IB_LNET_VERSION) $(O2IB_LNET_SRCVERSION)"'
 endif
 
+ifneq ($(FAULTS),)
+include $(src)/tests/faults/Kbuild.include
+endif
+
 library = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta
 RUSTFLAGS_src/proto/lib.o := $(call library,proto)
 RUSTFLAGS_bindings/lib.o := $(call library,o2ib_bindings) --extern ffi

@@ -7,9 +7,12 @@
 MAKEFLAGS += --no-print-directory
 export KDIR LUSTRE
 
-tasks := all modules lnet selftest test test-long test-install lint bench deb
+tasks := all modules lnet faults selftest test test-long test-install lint bench deb
 
 ifndef O2IB_READY
+test-debug:
+	@KO2IBLND_DEBUG=1 scripts/buildroot run python3 -m pytest -v tests/guest -m 'not long' $(ARGS)
+
 # Settle LUSTRE and KDIR, entering the build root if need be, and start again.
 $(tasks):
 	@scripts/buildroot run $(MAKE) O2IB_READY=1 $@
@@ -18,6 +21,7 @@ else
 
 tree := $(filter-out none,$(LUSTRE))
 hosts := loadgen $(if $(tree),lnet)
+out := build$(if $(KO2IBLND_DEBUG),/debug)
 python := PYTHONPATH=scripts python3
 
 ifeq ($(filter selftest test test-long test-install bench,$(MAKECMDGOALS)),)
@@ -30,11 +34,11 @@ kbuild = mkdir -p $(2) && $(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/$(2) \
 
 all: $(lastword $(hosts))
 ifeq ($(tree),)
-	@cp build/loadgen/o2ib_loadgen.ko .
+	@cp $(out)/loadgen/o2ib_loadgen.ko .
 	@echo "No Lustre tree, so this is the traffic generator, not the LND: o2ib_loadgen.ko."
 	@echo "For ko2iblnd.ko, run: make LUSTRE=/path/to/built/lustre"
 else
-	@cp build/lnet/ko2iblnd.ko .
+	@cp $(out)/lnet/ko2iblnd.ko .
 	@echo "Built ko2iblnd.ko for $(tree)."
 endif
 
@@ -42,7 +46,10 @@ modules: $(hosts)
 
 loadgen lnet: trees
 	$(if $(filter $@,$(hosts)),,$(error ko2iblnd.ko needs a built Lustre tree; name one with LUSTRE=))
-	+@$(call kbuild,$@,build/$@) modules
+	+@$(call kbuild,$@,$(out)/$@) modules
+
+faults: trees
+	+@$(call kbuild,loadgen,$(out)/$@) FAULTS=1 KCFLAGS=-Werror modules
 
 trees:
 	@scripts/check-trees
@@ -54,7 +61,7 @@ test:
 	@scripts/test
 
 test-long:
-	@python3 -m pytest -v tests/guest -m long
+	@python3 -m pytest -v tests/guest -m long $(ARGS)
 
 test-install:
 	@python3 -m pytest -v tests/install
@@ -87,4 +94,4 @@ uninstall:
 clean:
 	rm -rf $(filter-out build/cluster,$(wildcard build/*)) target *.ko
 
-.PHONY: $(tasks) install uninstall clean
+.PHONY: $(tasks) test-debug install uninstall clean

@@ -28,6 +28,8 @@ for module in {LND} {GENERATOR} ksocklnd; do
     [ -d /sys/module/$module ] || continue
     state=/sys/kernel/debug/$module
     if [ -d $state ]; then grep '^dropped ' $state/counters; fi
+    # Only the test build counts its DMA mappings.
+    sed 's/^/mapped /' /sys/module/$module/parameters/mapped 2>/dev/null || true
     rmmod $module
 done
 if grep -qs '^options lnet' {lnet.OPTIONS_FILE}; then rmmod lnet; fi
@@ -41,9 +43,12 @@ def words(line: str) -> dict[str, str]:
     return dict(word.split("=", 1) for word in line.split())
 
 
+def state(guest: Guest, module: str, file: str) -> list[dict[str, str]]:
+    return list(map(words, guest.run(f"cat /sys/kernel/debug/{module}/{file}").splitlines()))
+
+
 def connections(guest: Guest, module: str, peer: Guest) -> list[dict[str, str]]:
-    lines = guest.run(f"cat /sys/kernel/debug/{module}/connections").splitlines()
-    return [found for found in map(words, lines) if found["peer"] == peer.nid]
+    return [found for found in state(guest, module, "connections") if found["peer"] == peer.nid]
 
 
 def queue_pairs(guest: Guest, peer: Guest) -> set[int]:
@@ -88,6 +93,15 @@ def finish(guests: Sequence[Guest]) -> None:
         _check_unloaded(guest, report)
 
 
+def check_leaks(guests: Sequence[Guest]) -> None:
+    """Asks kmemleak, which reports an object only once two scans have missed it."""
+    kmemleak = "/sys/kernel/debug/kmemleak"
+    scan = f"sleep 6\necho scan >{kmemleak}\necho scan >{kmemleak}\ncat {kmemleak}"
+    for guest, job in [(guest, guest.start(scan)) for guest in guests]:
+        if report := job.output(600):
+            raise RigError(f"guest {guest.number}: memory has leaked:\n{report[:6000]}")
+
+
 def check_log(guest: Guest, log: str) -> None:
     if fault := KERNEL_FAULT.search(log):
         start = log.rfind("\n", 0, fault.start()) + 1
@@ -96,8 +110,8 @@ def check_log(guest: Guest, log: str) -> None:
 
 def _check_unloaded(guest: Guest, report: str) -> None:
     for line in report.strip().splitlines():
-        if line.startswith("dropped "):
-            if line != "dropped 0":
+        if line.startswith(("dropped ", "mapped ")):
+            if not line.endswith(" 0"):
                 raise RigError(f"guest {guest.number}: the driver's counters say {line}")
         elif dict(re.findall(r"([a-z_]+) ([1-9]\d*)\b", line)) != IDLE_RESOURCES:
             raise RigError(f"guest {guest.number}: RDMA objects are left behind: {line}")

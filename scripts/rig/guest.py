@@ -113,6 +113,9 @@ class Job:
             )
         return result.stdout
 
+    def has_printed(self) -> bool:
+        return bool(self._read("stdout"))
+
     def _await_status(self, timeout: float, meanwhile: Callable[[], None]) -> int:
         deadline = time.monotonic() + timeout
         while not (status := self._read("status")).endswith("\n"):

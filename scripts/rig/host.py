@@ -1,5 +1,6 @@
 """Finds what the guests are made from: the kernel, the modules and Lustre's tools."""
 
+import functools
 import os
 import re
 import shutil
@@ -12,6 +13,8 @@ from rig import RigError
 PROJECT = Path(__file__).resolve().parents[2]
 BUILD = PROJECT / "build"
 STATE = BUILD / "cluster"
+DEBUG_KERNEL = bool(os.environ.get("KO2IBLND_DEBUG"))
+MODULES = BUILD / "debug" if DEBUG_KERNEL else BUILD
 
 
 def call(*command: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
@@ -68,6 +71,13 @@ def lustre() -> Path | None:
     return None if tree == "none" else Path(tree)
 
 
-def build_modules() -> None:
-    if subprocess.run(["make", "-s", "modules"], cwd=PROJECT, check=False).returncode:
+def build_modules(target: str = "modules") -> None:
+    if subprocess.run(["make", "-s", target], cwd=PROJECT, check=False).returncode:
         raise RigError("the modules did not build")
+
+
+@functools.cache
+def built_program(name: str) -> Path:
+    """Builds one of the workspace's programs. The guests see it under the same path."""
+    call("cargo", "build", "--quiet", "--profile", "test", "--package", name, cwd=PROJECT)
+    return PROJECT / "target/debug" / name

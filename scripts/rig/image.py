@@ -44,7 +44,7 @@ def build(kernel: host.Kernel, archive: Path) -> None:
         shutil.copyfile(script, target)
         target.chmod(0o755)
 
-    _add_module(host.BUILD / "loadgen/o2ib_loadgen.ko", modules / "updates/o2ib_loadgen.ko")
+    add_module(host.MODULES / "loadgen/o2ib_loadgen.ko", modules / "updates/o2ib_loadgen.ko")
     if tree := host.lustre():
         _add_lnet(tree, rig, modules / "updates")
         _add_tools(tree, rig)
@@ -82,17 +82,17 @@ def _add_boot_modules(kernel: host.Kernel, folder: Path) -> None:
             subprocess.run([*DECOMPRESSORS[path.suffix], path], stdout=target, check=True)
 
 
-def _add_module(source: Path, target: Path) -> None:
+def add_module(source: Path, target: Path) -> None:
     host.call("strip", "--strip-debug", "-o", target, host.first_of("a built module", source))
 
 
 def _add_lnet(tree: Path, rig: Path, updates: Path) -> None:
     for name in LNET_MODULES:
         source = tree / f"lnet/{name}.ko"
-        _add_module(source, updates / source.name)
+        add_module(source, updates / source.name)
     places = (tree / f"lnet/klnds/{name}/ko2iblnd.ko" for name in ("in-kernel-o2iblnd", "o2iblnd"))
-    _add_module(host.first_of("the C driver", *places), rig / "drivers/c.ko")
-    _add_module(host.BUILD / "lnet/ko2iblnd.ko", rig / "drivers/rust.ko")
+    add_module(host.first_of("the C driver", *places), rig / "drivers/c.ko")
+    add_module(host.MODULES / "lnet/ko2iblnd.ko", rig / "drivers/rust.ko")
     # Stands in for either driver while the modules are indexed.
     shutil.copy(rig / "drivers/rust.ko", updates / "ko2iblnd.ko")
 
@@ -112,7 +112,7 @@ def _index_modules(kernel: host.Kernel, modules: Path) -> None:
     inputs = f"{kernel.release} {kernel.image.stat().st_mtime}\n" + "".join(
         f"{path.name} {host.call('modinfo', '-F', 'depends', path)}" for path in ours
     )
-    base = host.BUILD / "module-index"
+    base = host.MODULES / "module-index"
     index, stamp = base / "lib/modules" / kernel.release, base / "inputs"
     if not stamp.exists() or stamp.read_text() != inputs:
         shutil.rmtree(base, ignore_errors=True)

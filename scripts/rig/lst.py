@@ -109,6 +109,12 @@ class Session:
             self.unfinished.append(batch)
         return int(self._run(batch.start_text(operations, poll_seconds)))
 
+    def start_together(self, *batches: Batch) -> int:
+        """Like `start`, for whole batches of bulk work."""
+        runs = " && ".join(f"lst run {batch.name}" for batch in batches)
+        total = sum(batch.work.count for batch in batches)
+        return int(self._run(f"count-hits brw {total} {POLL_SECONDS} sh -c '{runs}'"))
+
     def new_errors(self) -> int:
         """Failed and corrupt operations at both ends, since the last call."""
         report = self._run("lst show_error client server 2>&1")

@@ -11,6 +11,7 @@ import os
 import select
 import signal
 import socket
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -108,6 +109,16 @@ def stop(name: str) -> None:
         select.select([process], [], [])
     finally:
         os.close(process)
+
+
+@contextlib.contextmanager
+def frozen(name: str) -> Iterator[None]:
+    process = int((host.STATE / f"{name}.pid").read_text())
+    os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process, signal.SIGCONT)
 
 
 def instructions(name: str) -> int:

@@ -10,12 +10,12 @@ from rig.guest import Guest
 
 REMOTE_ACCESS = 0x2 | 0x4 | 0x8  # IB_ACCESS_REMOTE_WRITE, _READ and _ATOMIC
 INSTANCE = "/sys/kernel/tracing/instances/regions"
-# The arguments are found by name, in the module's BTF.
+# The debug kernel has no BTF. A request is a struct rxe_send_wr, whose layout is user ABI.
 PROBES = (
     "r64:regions/register rxe_reg_fast_mr"
-    " key=wqe->wr.wr.reg.key:u32 access=wqe->wr.wr.reg.access:u32 status=$retval:s32",
-    "r64:regions/invalidate rxe_invalidate_mr key=key:u32 status=$retval:s32",
-    "p:regions/destroy rxe_dereg_mr key=ibmr->lkey:u32",
+    " mr=+24($arg2):u64 key=+32($arg2):u32 access=+36($arg2):u32 status=$retval:s32",
+    "r64:regions/invalidate rxe_invalidate_mr key=$arg2:u32 status=$retval:s32",
+    "p:regions/destroy rxe_dereg_mr mr=$arg1:u64",
 )
 
 
@@ -30,8 +30,13 @@ class History:
     open: set[int] = field(default_factory=set)
     _keys: dict[int, int] = field(default_factory=dict)
     _uses: Counter[int] = field(default_factory=Counter)
+    _addresses: dict[int, int] = field(default_factory=dict)
 
-    def add(self, event: str, key: int, access: int = 0, status: int = 0) -> None:
+    def add(self, event: str, key: int = 0, access: int = 0, status: int = 0, mr: int = 0) -> None:
+        if event == "register":
+            self._addresses[mr] = key
+        elif event == "destroy":
+            key = self._addresses.pop(mr, 0)
         region = key >> 8
         if status:
             self.refused.append(f"{event} {key:#x}")

@@ -12,11 +12,18 @@ from rig import driver, lnet, lst, regions
 from rig.guest import Guest, run_each
 
 MIB = 1 << 20
+PAIRS = ("rust-rust", "rust-c", "c-rust")
 # An address on the guests' network that no guest has.
 ABSENT = "192.0.2.9"
 SHORT_TIMEOUT = 5
 RPC_TIMEOUT = "/sys/module/lnet_selftest/parameters/rpc_timeout"
 MIB_EACH_WAY = [lst.Work(operation, "1M") for operation in ("read", "write")]
+# Each ends with its last page, since lnet_selftest panics if an offset adds one.
+UNALIGNED = [
+    lst.Work(operation, str(MIB - offset), offset=offset)
+    for operation in ("read", "write")
+    for offset in (8, 2048, 4088)
+]
 
 
 @dataclass(frozen=True)
@@ -107,11 +114,11 @@ def up_with_short_timeout(guests: Sequence[Guest], options: str = "") -> None:
     lnet.up(guests, f"timeout={SHORT_TIMEOUT} {options}", lnet_options="lnet_retry_count=0")
 
 
-def start_endless_lst(client: Guest, server: Guest) -> lst.Session:
+def start_endless_lst(client: Guest, server: Guest, size: str = "256k") -> lst.Session:
     """Reads and writes, so that both ends have regions in use. Lost RPCs expire soon."""
     run_each([client, server], f"echo {SHORT_TIMEOUT} >{RPC_TIMEOUT}")
     session = lst.Session(client, server)
-    for batch in [session.add(lst.Work(op, "256k", 4, 1_000_000)) for op in ("read", "write")]:
+    for batch in [session.add(lst.Work(op, size, 4, 1_000_000)) for op in ("read", "write")]:
         assert session.start(batch, 16) >= 16
     return session
 
@@ -158,3 +165,9 @@ def assert_peer_news(guest: Guest, module: str, address: str, *, lost: int, back
     losses = driver.log_lines(guest, f"{module}: lost peer {address}@o2ib: ")
     returns = driver.log_lines(guest, f"{module}: peer {address}@o2ib is back")
     assert (len(losses), len(returns)) == (lost, back), [*losses, *returns]
+
+
+def one_pair_in_ci(first: str) -> pytest.MarkDecorator:
+    """Runs a test with all three pairs of drivers, two of them only in `make test-long`."""
+    others = (long(pair) for pair in PAIRS if pair != first)
+    return pytest.mark.parametrize("drivers", [first, *others])

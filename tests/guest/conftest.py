@@ -12,7 +12,7 @@ from rig.guest import Guest
 
 pytest.register_assert_rewrite("checks")
 
-PAIRS = ("rust-rust", "rust-c", "c-rust")
+from checks import PAIRS  # noqa: E402
 
 
 class Keeper:
@@ -23,9 +23,16 @@ class Keeper:
 
     def provide(self, machine: qemu.Machine, size: int) -> Cluster:
         if not self.cluster or (self.cluster.machine, len(self.cluster.guests)) != (machine, size):
-            self.discard()
+            self.retire()
             self.cluster = clusters.up(["rust"] * size, machine)
         return self.cluster
+
+    def retire(self) -> None:
+        try:
+            if self.cluster and host.DEBUG_KERNEL:
+                driver.check_leaks(self.cluster.guests)
+        finally:
+            self.discard()
 
     def discard(self) -> None:
         if self.cluster:
@@ -63,6 +70,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.get_closest_marker("lnet") and not host.lustre():
             item.add_marker(pytest.mark.skip("the LNet tier needs a built Lustre tree (LUSTRE=)"))
+        if item.get_closest_marker("debug") and not host.DEBUG_KERNEL:
+            item.add_marker(pytest.mark.skip("this needs the debug kernel (make test-debug)"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -84,7 +93,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def keeper() -> Iterator[Keeper]:
     clusters.interrupt_on_termination()
     yield KEEPER
-    KEEPER.discard()
+    KEEPER.retire()
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def test_link_and_address_changes(pair: list[Guest]) -> None:
 
 @pytest.mark.lnet
 @RUST_RUST
-def test_device_removed_under_lst(pair: list[Guest]) -> None:
+def test_fault_31_device_removed_under_lst(pair: list[Guest]) -> None:
     client, server = pair
     checks.up_with_short_timeout(pair)
     lst.load(pair)
@@ -61,9 +61,11 @@ def test_device_removed_under_lst(pair: list[Guest]) -> None:
     checks.assert_lst_is_clean(client, server)
 
 
-def test_device_removed_under_the_generator(guests: list[Guest]) -> None:
+def test_fault_31_device_removed_idle_and_busy(guests: list[Guest]) -> None:
     client, server = guests
     generator.up(guests, f"timeout={checks.SHORT_TIMEOUT}")
+    client.run(f"{REMOVE_DEVICE}\n{ADD_DEVICE}")
+    checks.eventually("it listens again", lambda: listening_devices(client) == ["rxe0"])
     load = generator.start(client, server.address, generator.Work("get", checks.MIB, 100_000, 8))
     checks.eventually("it runs", lambda: driver.counters(client, GENERATOR)["registrations"] > 8)
     client.run(REMOVE_DEVICE)
@@ -77,7 +79,7 @@ def test_device_removed_under_the_generator(guests: list[Guest]) -> None:
 
 @pytest.mark.lnet
 @RUST_RUST
-def test_failover_follows_the_address(pair: list[Guest]) -> None:
+def test_fault_32_failover_follows_the_address(pair: list[Guest]) -> None:
     client, server = pair
     move = "ip address del 192.0.2.$N/24 dev eth{}\nip address add 192.0.2.$N/24 dev eth{}"
     with checks.second_rail(pair):

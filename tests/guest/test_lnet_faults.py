@@ -1,12 +1,14 @@
 """Lost connections and lost peers, under LNet."""
 
+import re
+
 import pytest
 
 import checks
-from rig import driver, lnet, lst, regions
+from rig import driver, lnet, lst, qemu, regions
 from rig.cluster import Cluster
 from rig.driver import LND
-from rig.guest import Guest
+from rig.guest import Guest, run_each
 
 pytestmark = pytest.mark.lnet
 
@@ -40,7 +42,7 @@ def test_disconnect_under_load(pair: list[Guest]) -> None:
         checks.assert_regions_sound(guest, LND)
 
 
-@pytest.mark.parametrize("drivers", ["rust-c", checks.long("rust-rust"), checks.long("c-rust")])
+@checks.one_pair_in_ci("rust-c")
 def test_absent_peer(pair: list[Guest]) -> None:
     client, server = pair
     checks.up_with_short_timeout([client])
@@ -57,7 +59,7 @@ def test_absent_peer(pair: list[Guest]) -> None:
         checks.assert_peer_news(client, LND, server.address, lost=1, back=1)
 
 
-@pytest.mark.parametrize("drivers", ["rust-rust", checks.long("rust-c"), checks.long("c-rust")])
+@checks.one_pair_in_ci("rust-rust")
 def test_peer_killed_under_load(cluster: Cluster, pair: list[Guest]) -> None:
     client, server = pair
     checks.up_with_short_timeout(pair)
@@ -78,3 +80,66 @@ def test_peer_killed_under_load(cluster: Cluster, pair: list[Guest]) -> None:
     checks.assert_lst_is_clean(client, server)
     if client.driver == "rust":
         checks.assert_peer_news(client, LND, server.address, lost=1, back=1)
+        (line,) = driver.log_lines(client, "lost peer")
+        # The device or the deadline may be first to notice.
+        cause = "RETRY_EXC_ERR .*: the peer stopped acknowledging|timed out after .* waiting for"
+        assert re.search(rf"({cause}).* \(rxe0, QP \d+, [1-9]\d* flushed\)$", line)
+
+
+@checks.one_pair_in_ci("rust-c")
+def test_fault_21_both_ends_dial_at_once(pair: list[Guest]) -> None:
+    for each in (1, 4):
+        lnet.up(pair, [f"conns_per_peer={each} peer_credits={depth}" for depth in (16, 8)])
+        # The delay makes sure that the requests cross.
+        run_each(pair, "tc qdisc add dev eth0 root netem delay 400ms")
+        pings = [one.start(f"lctl ping {other.nid} 0") for one, other in (pair, pair[::-1])]
+        for ping in pings:
+            ping.output()
+        run_each(pair, "tc qdisc del dev eth0 root")
+        assert 1 <= len(driver.queue_pairs(*pair)) <= 2 * each
+        driver.unload(pair)
+
+
+@pytest.mark.parametrize(
+    ("drivers", "rounds"),
+    [("c-rust", 3), *(checks.long(drivers, 50) for drivers in checks.PAIRS)],
+)
+def test_fault_23_peer_restarts(pair: list[Guest], rounds: int) -> None:
+    pinger, restarter = pair
+    checks.up_with_short_timeout(pair)
+    pings = pinger.start(f"""
+        until [ -e /run/stop ]; do lctl ping {restarter.nid} 2000 >/dev/null 2>&1 || true; done
+        rm /run/stop
+    """)
+    for _ in range(rounds):
+        checks.eventually("the pings come through", lambda: driver.queue_pairs(restarter, pinger))
+        restarter.run(f"lnetctl lnet unconfigure\nrmmod {LND}\n{lnet.LNETCTL_UP}")
+    pinger.run(": >/run/stop")
+    pings.output()
+    checks.eventually("the peer answers", lambda: lnet.ping(pinger, restarter.nid))
+    checks.eventually(
+        "the old connections are gone",
+        lambda: len(driver.queue_pairs(pinger, restarter))
+        == len(driver.queue_pairs(restarter, pinger)),
+    )
+
+
+@pytest.mark.parametrize("drivers", ["rust-rust", checks.long("rust-c")])
+def test_fault_33_nobody_answers(pair: list[Guest]) -> None:
+    """At the default timeout, so that it is the limits on connecting that end the waits."""
+    client, server = pair
+    lnet.up([client], lnet_options="lnet_retry_count=0")
+    assert not lnet.ping(client, f"{checks.ABSENT}@o2ib")
+    checks.assert_logged(client, LND, "address resolution got no answer in 5 s")
+
+    assert not lnet.ping(client, server.nid)
+    checks.assert_logged(client, LND, f"lost peer {server.nid}: nothing listens there")
+
+    lnet.up([server])
+    assert lnet.ping(client, server.nid)
+    client.run(f"lctl --net o2ib disconnect {server.nid}")
+    checks.await_disconnected(client, server)
+    with qemu.frozen(server.name):
+        assert not lnet.ping(client, server.nid)
+        checks.assert_logged(client, LND, "the handshake got no answer in 12 s")
+        driver.unload([client])

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.lnet
 BULK = ("read", "write")
 SIZES = ("4k", "8k", "64k", "256k", "1M")
 C_FRAGS = 257
+CREDITS_42, CREDITS_32 = (Tuning(str(n), f"peer_credits={n}", n, 256) for n in (42, 32))
 # Each test dials from both ends, so a mixed pair is needed in one order only.
 # The C driver cannot dial with a depth of 128.
 TUNED_PAIRS = [
@@ -21,6 +22,7 @@ TUNED_PAIRS = [
     *(("rust-c", SITE, theirs) for theirs in (SITE, WIDE, SHALLOW)),
     *(("c-rust", SITE, ours) for ours in (WIDE, SHALLOW)),
     ("rust-c", DEEP, DEFAULT),
+    *(checks.long(drivers, CREDITS_42, CREDITS_32) for drivers in checks.PAIRS),
 ]
 
 
@@ -55,11 +57,36 @@ def test_sizes_and_concurrency(pair: list[Guest]) -> None:
         for concurrency in (1, 8):
             bulk = [Work(op, size, concurrency, loops=2) for size in SIZES for op in BULK]
             session.verify(Work("ping", concurrency=concurrency, loops=10), *bulk)
-        # Either side of the longest IMMEDIATE, and buffers that start within a page.
-        edges = [Work(op, size) for size in ("8", "3976", "3984") for op in BULK]
-        session.verify(*edges, *(Work(op, "1022k", offset=2048) for op in BULK))
     for guest in checks.ours(pair):
         checks.assert_regions_sound(guest, LND)
+
+
+def verify(pair: list[Guest], *works: Work, options: str | list[str] = "") -> None:
+    lnet.up(pair, options)
+    lst.load(pair)
+    with lst.session(*pair) as session:
+        session.verify(*works)
+
+
+@checks.one_pair_in_ci("rust-c")
+def test_fault_06_unaligned_start(pair: list[Guest]) -> None:
+    verify(pair, *checks.UNALIGNED)
+
+
+@checks.one_pair_in_ci("c-rust")
+def test_fault_11_size_boundaries(pair: list[Guest]) -> None:
+    sizes = ("8", "3968", "3976", "3984", "4096", "1M")
+    verify(pair, *(Work(operation, size) for size in sizes for operation in BULK))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("value", [0, 1, 32, 256])
+def test_fault_13_any_map_on_demand(pair: list[Guest], value: int) -> None:
+    verify(pair, *checks.MIB_EACH_WAY, options=f"map_on_demand={value}")
+    client, server = pair
+    if client.driver == "rust":
+        frags = 32 if value == 32 else 256
+        checks.assert_agreed(LND, client, server, depth=8, frags=frags, readers=checks.ours(pair))
 
 
 @pytest.mark.parametrize("drivers", ["rust-rust"])
@@ -72,7 +99,7 @@ def test_corruption_would_be_seen(pair: list[Guest]) -> None:
 
 
 @pytest.mark.parametrize(("drivers", "first", "second"), TUNED_PAIRS, ids=str)
-def test_option_pairs(pair: list[Guest], first: Tuning, second: Tuning) -> None:
+def test_fault_12_unequal_options(pair: list[Guest], first: Tuning, second: Tuning) -> None:
     depth = min(first.depth, second.depth)
     lnet.up(pair, [first.options, second.options])
     lst.load(pair)

@@ -1,6 +1,8 @@
 """Routers, rails, networks and namespaces."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pytest
 
@@ -24,11 +26,31 @@ ROUTED_WORK = [
 ]
 
 
-def start(guests: list[Guest], *networks: str, lnet_options: str = "") -> None:
+def start(guests: list[Guest], *networks: str, options: str = "", lnet_options: str = "") -> None:
     """Each network is `NET INTERFACES`."""
     adds = [f"lnetctl net add --net {net} --if {names}" for net, names in map(str.split, networks)]
-    load = lnet.load_text(lnet_options=lnet_options)
+    load = lnet.load_text(options, lnet_options)
     run_each(guests, "\n".join([f"{load}lnetctl lnet configure", *adds]))
+
+
+@contextmanager
+def routed(guests: list[Guest], far: str, options: str = "") -> Iterator[lst.Session]:
+    """A session from the first guest to the third, through the second."""
+    client, router, server = guests
+    far_nid = f"{server.second_address}@{far}"
+    given = {"options": options, "lnet_options": ROUTER_OPTIONS}
+    with checks.second_rail([router, server]):
+        start([router], "o2ib eth0", f"{far} eth1", **given)
+        router.run("lnetctl set routing 1")
+        start([client], "o2ib eth0", **given)
+        start([server], f"{far} eth1", **given)
+        checks.eventually("it forwards", lambda: driver.log_lines(router, "forwarding enabled"))
+        client.run(f"lnetctl route add --net {far} --gateway {router.nid}")
+        server.run(f"lnetctl route add --net o2ib --gateway {router.second_address}@{far}")
+        checks.eventually("the route is up", lambda: lnet.ping(client, far_nid))
+        lst.load([client, server])
+        with lst.session(client, server, nids=(client.nid, far_nid)) as session:
+            yield session
 
 
 @pytest.mark.boot(guests=3)
@@ -42,22 +64,31 @@ def start(guests: list[Guest], *networks: str, lnet_options: str = "") -> None:
     ],
 )
 def test_router(pair: list[Guest], far: str) -> None:
-    client, router, server = pair
-    far_nid = f"{server.second_address}@{far}"
-    with checks.second_rail([router, server]):
-        start([router], "o2ib eth0", f"{far} eth1", lnet_options=ROUTER_OPTIONS)
-        router.run("lnetctl set routing 1")
-        start([client], "o2ib eth0", lnet_options=ROUTER_OPTIONS)
-        start([server], f"{far} eth1", lnet_options=ROUTER_OPTIONS)
-        checks.eventually("it forwards", lambda: driver.log_lines(router, "forwarding enabled"))
-        client.run(f"lnetctl route add --net {far} --gateway {router.nid}")
-        server.run(f"lnetctl route add --net o2ib --gateway {router.second_address}@{far}")
-        checks.eventually("the route is up", lambda: lnet.ping(client, far_nid))
-        lst.load([client, server])
-        with lst.session(client, server, nids=(client.nid, far_nid)) as session:
-            session.verify(*ROUTED_WORK)
-        routed = re.findall(r"route_length: (\d+)", router.run("lnetctl stats show"))
-        assert int(routed[0]) > 15 * checks.MIB
+    with routed(pair, far) as session:
+        session.verify(*ROUTED_WORK)
+        length = re.findall(r"route_length: (\d+)", pair[1].run("lnetctl stats show"))
+        assert int(length[0]) > 15 * checks.MIB
+
+
+@pytest.mark.long
+@pytest.mark.boot(guests=3)
+@pytest.mark.parametrize(
+    ("drivers", "gather"), [("rust-rust-rust", 1), ("c-rust-c", 2), ("rust-c-rust", 2)]
+)
+def test_fault_07_offsets_differ_across_a_router(pair: list[Guest], gather: int) -> None:
+    with routed(pair, "o2ib1", f"wrq_sge={gather}") as session:
+        session.verify(*checks.UNALIGNED)
+
+
+@pytest.mark.long
+@pytest.mark.boot(guests=3)
+@pytest.mark.parametrize("drivers", ["rust-rust-rust", "c-rust-c", "rust-c-rust"])
+def test_fault_18_router_with_few_buffers(pair: list[Guest]) -> None:
+    with routed(pair, "o2ib1", "peer_buffer_credits=1") as session:
+        reads, writes = (session.add(Work(op, "64k", 16, 8)) for op in ("read", "write"))
+        both = reads.work.count + writes.work.count
+        assert session.start_together(reads, writes) == both
+        assert session.new_errors() == 0
 
 
 @pytest.mark.parametrize("drivers", ["rust-c"])

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+/* When to fail, and the allocations that can. */
+
+#include "faults.h"
+
+static DEFINE_SPINLOCK(lock);
+
+/* After `skip` passes, `fail` fails once; then every `period` passes, unless that is 0. */
+static char fail[32];
+static unsigned int skip, period, failures;
+module_param_string(fail, fail, sizeof(fail), 0600);
+module_param(skip, uint, 0600);
+module_param(period, uint, 0600);
+module_param(failures, uint, 0600);
+
+/* The longest queue that the device makes, whatever it advertises. */
+static unsigned int longest_queue = UINT_MAX;
+module_param(longest_queue, uint, 0600);
+
+bool fails(const char *point)
+{
+	guard(spinlock_irqsave)(&lock);
+	if (!sysfs_streq(fail, point) || skip--)
+		return false;
+	/* With no period, this wraps to never. */
+	skip = period - 1;
+	failures++;
+	return true;
+}
+
+WRAP(void *, rust_helper_krealloc_node_align, const void *old, size_t size, unsigned long align,
+     gfp_t flags, int node)
+{
+	if (size && fails("allocate"))
+		return NULL;
+	return __real_rust_helper_krealloc_node_align(old, size, align, flags, node);
+}
+
+WRAP(void *, rust_helper_kvrealloc_node_align, const void *old, size_t size, unsigned long align,
+     gfp_t flags, int node)
+{
+	if (size && fails("allocate"))
+		return NULL;
+	return __real_rust_helper_kvrealloc_node_align(old, size, align, flags, node);
+}
+
+WRAP(struct workqueue_struct *, c_alloc_workqueue, unsigned int flags)
+{
+	return fails("allocate") ? NULL : __real_c_alloc_workqueue(flags);
+}
+
+WRAP(struct cred *, c_prepare_creds, void)
+{
+	return fails("allocate") ? NULL : __real_c_prepare_creds();
+}
+
+WRAP(struct rdma_cm_id *, c_rdma_create_id, struct net *net, rdma_cm_event_handler handler,
+     void *context)
+{
+	return fails("allocate") ? ERR_PTR(-ENOMEM) : __real_c_rdma_create_id(net, handler, context);
+}
+
+WRAP(struct ib_pd *, c_ib_alloc_pd, struct ib_device *device)
+{
+	return fails("allocate") ? ERR_PTR(-ENOMEM) : __real_c_ib_alloc_pd(device);
+}
+
+WRAP(struct ib_cq *, c_ib_alloc_cq, struct ib_device *device, void *context, int entries, int vector)
+{
+	if (fails("allocate"))
+		return ERR_PTR(-ENOMEM);
+	return __real_c_ib_alloc_cq(device, context, entries, vector);
+}
+
+WRAP(int, rdma_create_qp, struct rdma_cm_id *id, struct ib_pd *pd, struct ib_qp_init_attr *attr)
+{
+	if (fails("allocate") || max(attr->cap.max_send_wr, attr->cap.max_recv_wr) > longest_queue)
+		return -ENOMEM;
+	return __real_rdma_create_qp(id, pd, attr);
+}
+
+WRAP(struct ib_mr *, ib_alloc_mr, struct ib_pd *pd, enum ib_mr_type type, u32 pages)
+{
+	if (fails("allocate") || fails("region"))
+		return ERR_PTR(-ENOMEM);
+	return __real_ib_alloc_mr(pd, type, pages);
+}

@@ -1,0 +1,104 @@
+"""What an administrator is told: log lines, live state and tracepoints."""
+
+import re
+
+import checks
+from rig import driver, generator
+from rig.driver import GENERATOR
+from rig.generator import CONTROL, Work
+from rig.guest import Guest
+from scripted import stage
+
+STATE = f"/sys/kernel/debug/{GENERATOR}"
+TRACE = "/sys/kernel/tracing/instances/driver"
+
+
+def start_tracing(guest: Guest) -> None:
+    guest.run(f"mkdir {TRACE}\necho 1 >{TRACE}/events/{GENERATOR}/enable")
+
+
+def stop_tracing(guest: Guest) -> list[str]:
+    trace = guest.run(f"cat {TRACE}/trace\nrmdir {TRACE}")
+    return re.findall(r": o2ib_(.*)", trace)
+
+
+def test_remote_access_error(guests: list[Guest]) -> None:
+    with stage(guests) as it:
+        start_tracing(it.target)
+        it.play("wrong-key")
+        (line,) = it.losses()
+        found = re.fullmatch(
+            r"RDMA write failed with REM_ACCESS_ERR \(status 10, vendor code 0x0\): the peer's"
+            r" buffer was withdrawn, or its key is wrong; see .* \(rxe0, QP (\d+), (\d+) flushed\)",
+            line,
+        )
+        assert found, line
+        qp, flushed = map(int, found.groups())
+        counters = driver.counters(it.target, GENERATOR)
+        assert (counters["failed_requests"], counters["flushed_requests"]) == (1, flushed)
+        assert flushed >= 18
+        assert [each["last_error"] for each in it.state("peers")] == ["REM_ACCESS_ERR"]
+        error = (
+            f"error: peer={it.peer.nid}0 qp={qp} status=REM_ACCESS_ERR vendor=0x0 verb=RDMA write"
+        )
+        assert error in stop_tracing(it.target)
+
+
+def test_rejected_handshake(guests: list[Guest]) -> None:
+    with stage(guests) as it:
+        peer = it.listen("deeper", 63)
+        assert not it.ping()
+        peer.output()
+        (line,) = it.losses()
+        assert line.startswith(
+            "it refused the connection: it wants depth 63, and 8 was offered; match peer_credits"
+        )
+
+
+def test_state_and_tracepoints(guests: list[Guest]) -> None:
+    client, server = guests
+    generator.up(guests)
+    start_tracing(client)
+    generator.verify(client, server, Work("get", 8192))
+
+    def only(file: str, *keys: str) -> list[str]:
+        (record,) = driver.state(client, GENERATOR, file)
+        return [record[key] for key in keys]
+
+    assert only("interfaces", "local", "link", "device") == [client.nid, "up", "rxe0"]
+    assert only("peers", "peer", "state", "connections") == [server.nid, "connected", "1"]
+    assert only("connections", "credits", "reply_slots", "free_requests") == ["8", "8", "32"]
+    assert only("pools", "address", "failing") == [client.address, "0"]
+    (qp,) = driver.queue_pairs(client, server)
+    client.run(f"echo disconnect >{CONTROL}")
+    checks.eventually("it is forgotten", lambda: not driver.state(client, GENERATOR, "peers"))
+
+    events = [re.sub(r"key=\w+ ", "", line) for line in stop_tracing(client)]
+    peer = f"peer={server.nid}0"
+    assert [
+        event for event in events if "WR_FLUSH_ERR" not in event and "dialling" not in event
+    ] == [
+        f"connection: {peer} qp={qp} state=established cause=none",
+        "region: action=register-sink len=8192",
+        f"message: {peer} way=sent kind=GET_REQ credits=0 len=148",
+        f"message: {peer} way=received kind=GET_DONE credits=1 len=60",
+        "region: action=invalidate len=0",
+        "region: action=destroy len=0",
+        f"connection: {peer} qp={qp} state=closed cause=requested",
+    ]
+
+
+def test_state_is_read_under_load_and_unloading(guests: list[Guest]) -> None:
+    client, server = guests
+    generator.up(guests, f"timeout={checks.SHORT_TIMEOUT}")
+    load = generator.start(client, server.address, Work("put", 65536, 1_000_000, 8))
+    reader = server.start(f"""
+        while [ -d {STATE} ]; do
+            cat {STATE}/{{interfaces,peers,connections,pools,counters}} 2>/dev/null || true
+        done
+    """)
+    checks.eventually("it runs", lambda: driver.counters(server, GENERATOR)["registrations"] > 50)
+    # An open file keeps the module, so unloading may have to be tried again.
+    server.run(f"rm /run/generator-up\nuntil rmmod {GENERATOR} 2>/dev/null; do :; done")
+    assert "waiting_for=" in reader.output()
+    assert generator.collect(load)[0].corrupt == 0

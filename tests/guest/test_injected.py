@@ -1,0 +1,238 @@
+"""Faults in `driver` and `rdma`, which the test build injects. It also checks all DMA calls."""
+
+import time
+
+import pytest
+
+import checks
+from checks import SHORT_TIMEOUT
+from rig import driver, faults, generator, regions
+from rig.driver import GENERATOR
+from rig.generator import CONTROL, RESULT, Work
+from rig.guest import Guest
+
+SHORT = f"timeout={SHORT_TIMEOUT}"
+# A source this long takes a region.
+BOTH_WAYS = [Work(operation, 65536, 8, 8) for operation in ("put", "get")]
+ONE_EACH_WAY = [Work(operation, 65536) for operation in ("put", "get")]
+# Of enum rdma_cm_event_type. The test build adds a moment during teardown.
+ADDR_RESOLVED, ROUTE_RESOLVED, CONNECT_REQUEST, UNREACHABLE = 0, 2, 4, 7
+ESTABLISHED, DISCONNECTED, CLOSING = 9, 10, 100
+EVERY_EVENT = (*range(19), 99)
+# Of enum ib_event_type.
+DEVICE_FATAL, PORT_ACTIVE, PORT_ERR = 8, 9, 10
+
+
+def start(guests: list[Guest], options: str = SHORT) -> tuple[Guest, Guest]:
+    """The first guest gets the test build."""
+    faults.up(guests[0], options)
+    generator.up(guests[1:], SHORT)
+    return guests[0], guests[1]
+
+
+def run_until_it_fails(guest: Guest, peer: Guest, point: str, skip: int = 0) -> None:
+    guest.run(faults.arming(point, skip))
+    outcomes = generator.collect(generator.start(guest, peer.address, *BOTH_WAYS))
+    assert faults.read(guest, "failures") == 1, point
+    assert not any(outcome.corrupt for outcome in outcomes)
+
+
+def assert_recovers(guest: Guest, peer: Guest) -> None:
+    guest.run(faults.setting(fail="none"))
+    checks.eventually("it answers", lambda: generator.run(guest, peer.address, Work("ping")).ops)
+    generator.verify(guest, peer, *BOTH_WAYS)
+
+
+def last_error(guest: Guest) -> str:
+    return driver.state(guest, GENERATOR, "peers")[0].get("last_error", "")
+
+
+def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
+    regions.watch(guests[0])
+    guest, peer = start(guests)
+    for request in ("invalidate", "register", "write", "send", "receive"):
+        assert_recovers(guest, peer)
+        before = driver.queue_pairs(guest, peer)
+        run_until_it_fails(guest, peer, f"post-{request}", skip=3)
+        assert not before & driver.queue_pairs(guest, peer)
+        assert last_error(guest) == "local"
+    assert_recovers(guest, peer)
+    checks.assert_regions_sound(guest, GENERATOR)
+
+
+@pytest.mark.parametrize("point", ["map", "load"])
+def test_fault_04_failed_mapping_fails_one_message(guests: list[Guest], point: str) -> None:
+    guest, peer = start(guests)
+    generator.verify(guest, peer, *BOTH_WAYS)
+    connection = driver.queue_pairs(guest, peer)
+    guest.run(faults.arming(point, skip=9, period=10))
+    outcomes = generator.collect(
+        generator.start(guest, peer.address, *[Work("get", 65536, 10)] * 3)
+    )
+    assert [(each.ops, each.errors) for each in outcomes] == [(9, 1)] * 3
+    assert_recovers(guest, peer)
+    assert driver.queue_pairs(guest, peer) == connection
+    assert driver.counters(guest, GENERATOR)["regions_open"] == 0
+
+
+def test_fault_09_merged_dma_entries(guests: list[Guest]) -> None:
+    guest, peer = start(guests, "merge=1")
+    works = [Work(op, checks.MIB, 2, 2, offset) for op in ("put", "get") for offset in (0, 100)]
+    generator.verify(guest, peer, *works)
+    assert faults.read(guest, "merged") >= 16
+
+
+def test_fault_16_device_refuses_large_queues(guests: list[Guest]) -> None:
+    guest, peer = guests
+    faults.up(guest, "peer_credits=128 longest_queue=120")
+    generator.up([peer], "peer_credits=128")
+    generator.verify(guest, peer, *BOTH_WAYS)
+    checks.assert_agreed(GENERATOR, guest, peer, depth=54, frags=256, readers=guests)
+    checks.assert_logged(guest, GENERATOR, "cannot make queues for depth 128; using 54")
+
+    guest.run(f"{faults.setting(longest_queue=5)}echo disconnect >{CONTROL}")
+    checks.await_disconnected(guest, peer)
+    assert not generator.run(guest, peer.address, Work("ping")).succeeded
+    checks.assert_logged(guest, GENERATOR, "creating a queue pair failed on this node (ENOMEM)")
+
+
+STATES = {
+    "address-resolved": ADDR_RESOLVED,
+    "route-resolved": ROUTE_RESOLVED,
+    "accepting": CONNECT_REQUEST,
+    "established": ESTABLISHED,
+    "disconnected": DISCONNECTED,
+    "closing": CLOSING,
+}
+
+
+AWAIT_CLOSE = f"while read -r _ </sys/kernel/debug/{GENERATOR}/connections; do sleep 0.05; done"
+
+
+@pytest.mark.parametrize("times", [2, checks.long(1)])
+def test_fault_25_any_event_in_any_state(guests: list[Guest], times: int) -> None:
+    """The guest dials itself, so that both sides of a connection get the events."""
+    guest, peer = start(guests, f"timeout=1 stray_times={times}")
+    for name, state in STATES.items():
+        guest.run(
+            f"""
+            {faults.setting(strays=0, stray_after=state)}
+            for event in {" ".join(map(str, EVERY_EVENT))}; do
+                {faults.setting(stray="$event")}
+                echo run {guest.address} ping >{CONTROL} || true
+                echo disconnect >{CONTROL}
+                {AWAIT_CLOSE}
+            done
+            """,
+            timeout=600,
+        )
+        assert faults.read(guest, "strays") >= times * len(EVERY_EVENT), name
+    checks.assert_logged(guest, GENERATOR, "ignored")
+    guest.run(faults.setting(stray_after=-1, timeout=50))
+    generator.verify(guest, peer, *ONE_EACH_WAY)
+
+
+def test_fault_26_each_id_is_destroyed_once(guests: list[Guest]) -> None:
+    guest, peer = start(guests, f"stray_after={DISCONNECTED} stray={UNREACHABLE} stray_times=1")
+    generator.verify(guest, peer, Work("ping"))
+    peer.run(f"echo disconnect >{CONTROL}")
+    checks.await_disconnected(guest, peer)
+    assert (faults.read(guest, "strays"), last_error(guest)) == (1, "disconnected")
+
+    guest.run(faults.arming("address-early"))
+    assert not generator.run(guest, peer.address, Work("ping")).succeeded
+    assert last_error(guest) == "unreachable"
+    assert_recovers(guest, peer)
+
+
+def test_fault_27_odd_completions(guests: list[Guest]) -> None:
+    guest, peer = start(guests)
+    for point, error in (
+        ("post-runs-anyway", "local"),
+        ("send-completes-twice", "GENERAL_ERR"),
+        ("completion-lost", "GENERAL_ERR"),
+        ("receive-completes-twice", "GENERAL_ERR"),
+        ("completion-nameless", "GENERAL_ERR"),
+    ):
+        assert_recovers(guest, peer)
+        (before,) = driver.state(guest, GENERATOR, "peers")
+        run_until_it_fails(guest, peer, point, skip=5)
+        (after,) = driver.state(guest, GENERATOR, "peers")
+        assert (after["last_error"], int(after["flaps"])) == (error, int(before["flaps"]) + 1), (
+            point
+        )
+    assert_recovers(guest, peer)
+
+
+def test_fault_32_device_events(guests: list[Guest]) -> None:
+    guest, peer = start(guests)
+
+    def await_link(state: str) -> None:
+        checks.eventually(
+            f"the link is {state}",
+            lambda: driver.state(guest, GENERATOR, "interfaces")[0]["link"] == state,
+        )
+
+    guest.run(faults.setting(device_event=DEVICE_FATAL))
+    await_link("down")
+    guest.run(faults.setting(device_event=PORT_ACTIVE))
+    await_link("up")
+    guest.run(f"ip link set eth0 down\n{faults.setting(device_event=PORT_ERR)}")
+    await_link("down")
+    guest.run("ip link set eth0 up")
+    await_link("up")
+    assert_recovers(guest, peer)
+
+    # The RDMA core lets these bind, with no device.
+    guest.run(f"echo down >{CONTROL}")
+    for address in ("0.0.0.0", "127.0.0.1"):
+        assert guest.attempt(f"echo up {address} >{CONTROL}").status != 0
+        checks.assert_logged(guest, GENERATOR, f"{address}:987 of its interface: it has no RDMA")
+
+
+def test_fault_35_pool_cannot_grow(guests: list[Guest]) -> None:
+    guest, peer = start(guests, "")
+    generator.verify(guest, peer, Work("ping"))
+    guest.run(faults.arming("region", period=1))
+    began = time.monotonic()
+    generator.verify(guest, peer, Work("get", 65536, 128, 16))
+    assert 1 <= faults.read(guest, "failures") <= time.monotonic() - began + 1
+    assert driver.counters(guest, GENERATOR)["regions"] == 1
+    assert driver.state(guest, GENERATOR, "pools")[0]["failing"] == "1"
+
+    guest.run(faults.setting(fail="none"))
+    checks.eventually(
+        "the pool grows",
+        lambda: generator.run(guest, peer.address, BOTH_WAYS[1]).succeeded
+        and driver.state(guest, GENERATOR, "pools")[0]["failing"] == "0",
+    )
+
+
+def test_fault_35_each_allocation_fails_in_turn(guests: list[Guest]) -> None:
+    """Of starting, dialling, accepting and one transfer, with the guest as its own peer."""
+    guest = guests[0]
+    faults.up(guest, "timeout=1 credits=2")
+    allocations = guest.run(
+        f"""
+        echo down >{CONTROL}
+        for ((n = 0; ; n++)); do
+            {faults.arming("allocate", skip="$n")}
+            if echo up {guest.address} >{CONTROL}; then
+                echo run {guest.address} get size=8192 >{CONTROL} || true
+                echo down >{CONTROL}
+            fi
+            read -r failures <{faults.PARAMETERS}/failures
+            ((failures)) || break
+        done
+        echo $n
+        """,
+        timeout=900,
+    )
+    assert int(allocations) > 60
+    assert guest.run(f"cat {RESULT}").startswith("ops=1 errors=0 corrupt=0")
+
+
+def test_fault_35_each_allocation_of_loading_fails_in_turn(guests: list[Guest]) -> None:
+    load = f"insmod {faults.module()} fail=allocate skip=$n"
+    allocations = guests[0].run(f"for n in {{0..99}}; do {load} && break; done\necho $n", 600)
+    assert 10 < int(allocations) < 99
