@@ -5,6 +5,7 @@
 #include <linux/cred.h>
 #include <linux/debugfs.h>
 #include <linux/inetdevice.h>
+#include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/netdevice.h>
 #include <linux/ratelimit.h>
@@ -30,6 +31,7 @@ bool c_ratelimit(unsigned int topic) { return ___ratelimit(&log_limits[topic], K
 u64 c_ktime_get_coarse_ns(void) { return ktime_get_coarse_ns(); }
 u64 c_ktime_get_real_ns(void) { return ktime_get_real_ns(); }
 
+unsigned long c_totalram_pages(void) { return totalram_pages(); }
 unsigned int c_memalloc_noio_save(void) { return memalloc_noio_save(); }
 void c_memalloc_noio_restore(unsigned int flags) { memalloc_noio_restore(flags); }
 

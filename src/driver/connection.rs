@@ -42,6 +42,8 @@ pub(super) struct State<H: Host> {
     /// When the worker is due to run.
     due: Instant,
     refill_after: Instant,
+    /// Whether its peer has been told that it is established.
+    in_use: bool,
     /// One for each message that the peer may have with the host.
     receives: KVec<KBox<Receive<H>>>,
 }
@@ -94,8 +96,14 @@ impl<H: Host> Connection<H> {
         for _ in 0..depth {
             receives.push(KBox::new(Receive(None), GFP_KERNEL)?, GFP_KERNEL)?;
         }
-        let state =
-            State { core, mtu: 0, due: Instant::NEVER, refill_after: Instant::AT_ONCE, receives };
+        let state = State {
+            core,
+            mtu: 0,
+            due: Instant::NEVER,
+            refill_after: Instant::AT_ONCE,
+            in_use: false,
+            receives,
+        };
         let remains = Disposal::new(interface.port.scheduler.clone())?;
         let connection = pin_init!(Self {
             interface: interface.clone(),
@@ -207,7 +215,8 @@ impl<H: Host> Connection<H> {
     }
 
     /// Stops posting, disconnects, drains, destroys the queues and the regions in use, and unmaps.
-    /// Only then may the messages go back. None of this waits for the host.
+    /// Only then may the messages go back. This waits for a call to the host that the completion
+    /// handler is making, but not for a receive that the host has parked.
     fn tear_down(self: &Arc<Self>) -> Option<Obituary> {
         let queues = self.state.lock().core.fabric().queue_pair.as_mut().and_then(QueuePair::stop);
         let (destroyed, completions) = queues.map(|queues| queues.destroy()).unzip();
@@ -272,9 +281,14 @@ impl<H: Host> Runnable for Connection<H> {
                 Chore::Established(agreement) => {
                     this.trace("established", "none");
                     this.report_small_queues();
+                    this.state.lock().in_use = true;
                     this.interface.established(this, &agreement);
                 }
                 Chore::Teardown => {
+                    // Senders must not queue for the lock while regions are destroyed under it.
+                    if this.state.lock().in_use {
+                        this.interface.closing(this);
+                    }
                     // The drain comes first, since it can bring the real cause to light.
                     if let Some(obituary) = this.tear_down() {
                         this.trace("closed", obituary.ending.cause.word());

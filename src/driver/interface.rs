@@ -173,12 +173,13 @@ impl<H: Host> Interface<H> {
         }
         let settings = self.settings();
         let agreement = request.judge(self.local, &settings)?;
-        let seat = self.port.seats.take(*call.caller().ip()).map_err(|why| request.deny(why))?;
+        let depth = agreement.terms.depth;
+        let seat =
+            self.port.seats.take(*call.caller().ip(), depth).map_err(|why| request.deny(why))?;
         let nid = agreement.peer.nid;
         let core = |link| Core::answer_call(link, agreement, settings, &config::context::<H>());
 
         let mut bucket = self.peers.lock(nid);
-        let depth = agreement.terms.depth;
         let connection = bucket
             .get_or_add(nid)
             .and_then(|peer| self.add_connection(peer, nid, Some(seat), depth, core));
@@ -208,6 +209,12 @@ impl<H: Host> Interface<H> {
         }
         while let Some(outgoing) = waiting.pop() {
             self.dispatch(nid, outgoing);
+        }
+    }
+
+    pub(super) fn closing(&self, connection: &Arc<Connection<H>>) {
+        if let Some(peer) = self.peers.lock(connection.peer).get(connection.peer) {
+            peer.closing(&Member(connection.clone()));
         }
     }
 
@@ -245,7 +252,7 @@ impl<H: Host> Interface<H> {
             return log::limited!(
                 Node,
                 pr_crit,
-                "a message was finished while mapped; its pages are lost"
+                "the device may still be able to write to a message's pages, so they are kept"
             );
         };
         if let Outcome::Done { received } = outcome {

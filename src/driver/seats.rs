@@ -13,9 +13,13 @@ use kernel::{
 };
 use proto::{handshake::Objection, limits};
 
+use crate::os;
+
 struct Taken {
     by_caller: RBTree<Ipv4Addr, u32>,
     all: u32,
+    /// The most that their message buffers can take.
+    bytes: u64,
 }
 
 /// The seats of one local address. No other lock is taken under this one.
@@ -29,11 +33,12 @@ pub(super) struct Seats {
 pub(super) struct Seat {
     seats: Arc<Seats>,
     caller: Ipv4Addr,
+    bytes: u64,
 }
 
 impl Seats {
     pub(super) fn new() -> Result<Arc<Self>> {
-        let taken = Taken { by_caller: RBTree::new(), all: 0 };
+        let taken = Taken { by_caller: RBTree::new(), all: 0, bytes: 0 };
         Arc::pin_init(pin_init!(Self { taken <- new_mutex!(taken) }), GFP_KERNEL)
     }
 
@@ -41,15 +46,19 @@ impl Seats {
         self.taken.lock().all
     }
 
-    pub(super) fn take(self: &Arc<Self>, caller: Ipv4Addr) -> Result<Seat, Objection> {
+    pub(super) fn take(self: &Arc<Self>, caller: Ipv4Addr, depth: u8) -> Result<Seat, Objection> {
         let mut taken = self.taken.lock();
         let own = taken.by_caller.get(&caller).copied().unwrap_or(0);
         limits::admit(own, taken.all)?;
+        let bytes = limits::buffer_bytes(depth);
+        let all_bytes = taken.bytes.saturating_add(bytes);
+        limits::afford(all_bytes, os::total_memory())?;
         let entry =
             taken.by_caller.try_create_and_insert(caller, own.saturating_add(1), GFP_KERNEL);
         entry.map_err(|_| Objection::NoResources)?;
         taken.all = taken.all.saturating_add(1);
-        Ok(Seat { seats: self.clone(), caller })
+        taken.bytes = all_bytes;
+        Ok(Seat { seats: self.clone(), caller, bytes })
     }
 }
 
@@ -57,6 +66,7 @@ impl Drop for Seat {
     fn drop(&mut self) {
         let mut taken = self.seats.taken.lock();
         taken.all = taken.all.saturating_sub(1);
+        taken.bytes = taken.bytes.saturating_sub(self.bytes);
         match taken.by_caller.get_mut(&self.caller) {
             Some(own @ 2..) => *own = own.saturating_sub(1),
             _ => _ = taken.by_caller.remove(&self.caller),

@@ -173,9 +173,14 @@ impl Message {
     /// The failure that one of LNet's drop rules wants simulated, if any.
     pub(crate) fn simulated_failure(&self) -> Option<HealthStatus> {
         let mut status = bindings::LNET_MSG_STATUS_OK;
-        // SAFETY: The message is alive, and `status` is valid for writes.
-        unsafe { bindings::lnet_send_error_simulation(self.raw.as_ptr(), &mut status) }
-            .then_some(HealthStatus(status))
+        let message = self.raw.as_ptr();
+        // SAFETY: The message is alive, and `status` is valid for writes. The call follows
+        // `msg_txni`, which only a message on its way out has.
+        unsafe {
+            !(*message).msg_txni.is_null()
+                && bindings::lnet_send_error_simulation(message, &mut status)
+        }
+        .then_some(HealthStatus(status))
     }
 
     /// Gives the message back with the number of bytes `received`, or a negative error number.

@@ -24,3 +24,10 @@ pub(crate) use page_buffer::{Labelled, PageBuffer};
 pub(crate) use pages::{DeviceMemory, DmaDevice, Pages, Span};
 pub(crate) use scope::{with_privileged_ports, without_io};
 pub(crate) use workqueue::{Runnable, Scheduler, Task, Urgency, WorkQueues};
+
+/// The machine's memory, in bytes.
+pub(crate) fn total_memory() -> u64 {
+    // SAFETY: No preconditions.
+    let pages = unsafe { bindings::c_totalram_pages() };
+    (pages as u64).saturating_mul(kernel::page::PAGE_SIZE as u64)
+}

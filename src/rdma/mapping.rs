@@ -273,7 +273,8 @@ impl QueuePair {
 
     /// Unmaps the pages, if the device is done with them; otherwise does nothing.
     ///
-    /// Returns the table, and the region unless it had to be destroyed to close it.
+    /// Returns the table, and the region unless it had to be destroyed to close it. If the device
+    /// refuses that, the pages stay mapped for ever.
     pub(crate) fn unmap<P: Pages>(
         &self,
         mapping: &mut Mapping<P>,
@@ -285,21 +286,28 @@ impl QueuePair {
             mapping.dma.take_if(|dma| dma.queue == self.serial && (quiet || settled(dma)))?;
 
         let reusable = settled(&dma);
-        let region = dma.region.take().and_then(|(mut region, state)| {
+        let mut spare = None;
+        if let Some((mut region, state)) = dma.region.take() {
+            let opened = dma.direction == Direction::FromDevice && state != Registration::Loaded;
             match (dma.direction, state) {
                 (Direction::ToDevice, Registration::Registered) => {
                     region.remember(dma.mapped_runs())
                 }
-                (Direction::FromDevice, Registration::Registered | Registration::Invalidated) => {
-                    Counter::RegionsOpen.add(-1);
-                }
                 _ => region.covers.clear(),
             }
             // A key works through every queue pair of the domain, so destroying this one did not
-            // close the region. Dropping it does.
-            reusable.then_some(region)
-        });
+            // close the region.
+            if reusable {
+                spare = Some(region);
+            } else if region.destroy().is_err() && opened {
+                mapping.dma = Some(Dma { queue: Serial::NONE, ..dma });
+                return None;
+            }
+            Counter::RegionsOpen.add(if opened { -1 } else { 0 });
+        }
         // SAFETY: Its chains have completed or will never run, and the region is closed or gone.
-        Some((unsafe { dma.unmap(device) }, region))
+        // That is all that verbs offer: hfi1 lets a write that has begun on another queue pair
+        // run on, which `Documentation/architecture.md` lists as a limit.
+        Some((unsafe { dma.unmap(device) }, spare))
     }
 }

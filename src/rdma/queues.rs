@@ -200,17 +200,25 @@ impl Queues {
 ///
 /// The RDMA core must be calling this for the queue of a `CompletionQueue`.
 unsafe extern "C" fn completed(cq: *mut bindings::ib_cq, wc: *mut bindings::ib_wc) {
-    // SAFETY: The context outlives the queue, and the completion outlives this call.
-    let (context, wc) = unsafe { (&*(*cq).cq_context.cast::<Context>(), &*wc) };
-    // SAFETY: The core has just called through this member of the union.
-    let entry = unsafe { wc.__bindgen_anon_1.wr_cqe };
+    // SAFETY: The context outlives the queue.
+    let context = unsafe { &*(*cq).cq_context.cast::<Context>() };
+    // SAFETY: The completion outlives this call, and the core has just called through `wr_cqe`.
+    // Providers leave unset whatever does not apply, so only the rest is read.
+    let (entry, status, vendor, len) = unsafe {
+        let status = (*wc).status;
+        let succeeded = status == bindings::IB_WC_SUCCESS;
+        let detailed = !succeeded && status != bindings::IB_WC_WR_FLUSH_ERR;
+        let received = succeeded && (*wc).opcode & bindings::IB_WC_RECV != 0;
+        let vendor = if detailed { (*wc).vendor_err } else { 0 };
+        ((*wc).__bindgen_anon_1.wr_cqe, status, vendor, if received { (*wc).byte_len } else { 0 })
+    };
     let offset = entry.addr().wrapping_sub(context.entries.as_ptr().addr());
     context.id.context().endpoint.as_arc_borrow().completion(Completion {
         queue: context.serial,
         entry: offset / ENTRY_SIZE,
-        status: wc.status,
-        vendor: wc.vendor_err,
-        len: wc.byte_len,
+        status,
+        vendor,
+        len,
     });
 }
 

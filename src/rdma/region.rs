@@ -2,12 +2,12 @@
 
 //! Fast-registration memory regions.
 
-use core::ptr::NonNull;
+use core::{mem, ptr::NonNull};
 
-use kernel::{prelude::*, sync::Arc};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
 use super::{created, Domain, MAX_PAGES};
-use crate::os::{counters::Counter, trace};
+use crate::os::{counters::Counter, trace, without_io};
 
 /// A memory region. Dropping it destroys it, and sleeps.
 ///
@@ -21,6 +21,8 @@ pub(crate) struct Region {
     pub(super) domain: Arc<Domain>,
     /// The runs that it is registered for, if it is idle and remembers them. It never grows.
     pub(super) covers: KVec<(u64, u32)>,
+    /// Set only on the way to being dropped.
+    deregistered: bool,
 }
 
 // SAFETY: A region is not tied to a thread.
@@ -36,7 +38,23 @@ impl Region {
         // SAFETY: The domain is alive.
         let raw = created(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, MAX_PAGES) })?;
         Counter::Regions.add(1);
-        Ok(Self { raw, domain: domain.clone(), covers })
+        Ok(Self { raw, domain: domain.clone(), covers, deregistered: false })
+    }
+
+    /// Destroys it. If that fails, as it can on mlx5 for lack of memory, its key still works.
+    pub(super) fn destroy(mut self) -> Result {
+        self.deregister()
+    }
+
+    fn deregister(&mut self) -> Result {
+        if mem::replace(&mut self.deregistered, true) {
+            return Ok(());
+        }
+        trace::region("destroy", self.key(), 0);
+        Counter::Regions.add(-1);
+        Counter::RegionsDestroyed.add(1);
+        // SAFETY: The region is alive, no work request names it, and `self` is about to go.
+        to_result(without_io(|| unsafe { bindings::c_ib_dereg_mr(self.as_raw()) }))
     }
 
     /// The [fingerprint](super::Mapping::fingerprint) of what it remembers.
@@ -82,11 +100,7 @@ pub(super) fn fingerprint(runs: impl Iterator<Item = (u64, u32)>) -> u64 {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        trace::region("destroy", self.key(), 0);
-        // SAFETY: The region is alive, and no work request names it. This fails only on a device
-        // that is dead, and so reaches no memory.
-        unsafe { bindings::c_ib_dereg_mr(self.as_raw()) };
-        Counter::Regions.add(-1);
-        Counter::RegionsDestroyed.add(1);
+        // By the invariant, one that is left behind gives a peer no access.
+        let _ = self.deregister();
     }
 }

@@ -85,3 +85,9 @@ WRAP(struct ib_mr *, ib_alloc_mr, struct ib_pd *pd, enum ib_mr_type type, u32 pa
 		return ERR_PTR(-ENOMEM);
 	return __real_ib_alloc_mr(pd, type, pages);
 }
+
+/* The region goes anyway, so that the test leaves nothing on the device. */
+WRAP(int, c_ib_dereg_mr, struct ib_mr *mr)
+{
+	return __real_c_ib_dereg_mr(mr) ?: fails("destroy-region") ? -ENOMEM : 0;
+}

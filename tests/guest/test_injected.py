@@ -6,7 +6,7 @@ import pytest
 
 import checks
 from checks import SHORT_TIMEOUT
-from rig import driver, faults, generator, regions
+from rig import driver, faults, generator, host, qemu, regions
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, RESULT, Work
 from rig.guest import Guest
@@ -236,3 +236,19 @@ def test_fault_35_each_allocation_of_loading_fails_in_turn(guests: list[Guest]) 
     load = f"insmod {faults.module()} fail=allocate skip=$n"
     allocations = guests[0].run(f"for n in {{0..99}}; do {load} && break; done\necho $n", 600)
     assert 10 < int(allocations) < 99
+
+
+@pytest.mark.skipif(host.DEBUG_KERNEL, reason="it leaks on purpose, which kmemleak would report")
+def test_pages_are_kept_if_their_region_cannot_be_closed(guests: list[Guest]) -> None:
+    guest, peer = start(guests)
+    generator.verify(guest, peer, Work("ping"))
+    with qemu.frozen(peer.name):
+        load = generator.start(guest, peer.address, Work("get", 8192))
+        checks.eventually("it is open", lambda: driver.counters(guest, GENERATOR)["regions_open"])
+        guest.run(f"{faults.arming('destroy-region')}echo disconnect >{CONTROL}")
+    checks.eventually("it is kept", lambda: driver.counters(guest, GENERATOR)["dropped"] == 1)
+    checks.assert_logged(guest, GENERATOR, "may still be able to write to a message's pages")
+    assert not generator.collect(load)[0].succeeded
+    guest.run(f"echo down >{CONTROL}")
+    assert faults.read(guest, "mapped") == 1
+    guest.run(f"rm /run/generator-up\nrmmod {GENERATOR}")

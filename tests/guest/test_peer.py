@@ -156,10 +156,10 @@ def test_fault_34_deadlines(guests: list[Guest]) -> None:
 def test_connection_flood(guests: list[Guest]) -> None:
     with stage(guests) as it:
         began = time.monotonic()
-        peer = it.start("connection-flood", 400)
+        peer = it.start("connection-flood", 1)
         checks.eventually(
             "the rest are refused",
-            lambda: driver.counters(it.target, GENERATOR)["refused_connections"] == 144,
+            lambda: driver.counters(it.target, GENERATOR)["refused_connections"] == 300 - 256,
             seconds=300,
         )
         periods = (time.monotonic() - began) // 5 + 1
@@ -172,6 +172,16 @@ def test_connection_flood(guests: list[Guest]) -> None:
             "the seats are free",
             lambda: driver.state(it.target, GENERATOR, "interfaces")[0]["accepted"] == "0",
         )
+
+
+@pytest.mark.long
+def test_flood_of_deep_connections_takes_at_most_half_the_memory(guests: list[Guest]) -> None:
+    with stage(guests, "peer_credits=255 keepalive=0") as it:
+        peer = it.start("connection-flood", 255)
+        checks.eventually("the flood is over", peer.has_printed, seconds=600)
+        kib = int(it.target.run("awk '/^MemTotal/ { print $2 }' /proc/meminfo"))
+        it.disconnect()
+        assert int(peer.output()) == kib // 2 // (4 * (4 * 255 + 2))
 
 
 def test_message_flood(guests: list[Guest]) -> None:

@@ -167,12 +167,12 @@ pub(crate) fn wrong_key(site: &Site, _: u16) {
 }
 
 /// Dials under ever new NIDs, and keeps what it gets until the driver closes it.
-pub(crate) fn connection_flood(site: &Site, count: u16) {
+pub(crate) fn connection_flood(site: &Site, depth: u16) {
     let mut links = Vec::new();
-    for number in 0..count {
+    for number in 0..300_u16 {
         let mut pen = site.pen();
         pen.source.nid.0 ^= u64::from(number + 1) << 8;
-        match site.offer(pen, 1, 256) {
+        match site.request(pen, &pen.greeting(kind::CONNREQ, depth, 256, 4096), 0) {
             Ok(link) => links.push(link),
             Err(refusal) => assert_eq!(refusal.reason, Refusal::NO_RESOURCES),
         }
