@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's options, and the releases that have them.
+
+use super::release::Release;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Type {
+    Signed,
+    Unsigned,
+    Text,
+}
+
+pub(super) struct Known {
+    pub(super) name: &'static str,
+    kind: Type,
+    default: i32,
+}
+
+const fn signed(name: &'static str, default: i32) -> Known {
+    Known { name, kind: Type::Signed, default }
+}
+
+/// Those of bindings/options.h, and the one that Lustre 2.8 dropped.
+pub(super) const OPTIONS: [Known; 29] = [
+    signed("service", 987),
+    signed("cksum", 0),
+    signed("timeout", 50),
+    signed("nscheds", 0),
+    Known { name: "conns_per_peer", kind: Type::Unsigned, default: 1 },
+    signed("ntx", 512),
+    signed("credits", 256),
+    signed("peer_credits", 8),
+    signed("peer_credits_hiw", 0),
+    signed("peer_buffer_credits", 0),
+    signed("peer_timeout", 180),
+    Known { name: "ipif_name", kind: Type::Text, default: 0 },
+    signed("retry_count", 5),
+    signed("rnr_retry_count", 6),
+    signed("keepalive", 100),
+    signed("ib_mtu", 0),
+    signed("concurrent_sends", 0),
+    signed("use_fastreg_gaps", 0),
+    signed("map_on_demand", 1),
+    signed("fmr_pool_size", 512),
+    signed("fmr_flush_trigger", 384),
+    signed("fmr_cache", 1),
+    signed("dev_failover", 0),
+    signed("require_privileged_port", 0),
+    signed("use_privileged_port", 1),
+    Known { name: "wrq_sge", kind: Type::Unsigned, default: 2 },
+    signed("use_fmr_pool", 0),
+    signed("tos", -1),
+    signed("pmr_pool_size", 512),
+];
+
+pub(super) fn find(name: &str) -> Option<&'static Known> {
+    OPTIONS.iter().find(|option| option.name == name)
+}
+
+impl Known {
+    pub(super) fn is_numeric(&self) -> bool {
+        self.kind != Type::Text
+    }
+
+    pub(super) fn exists_in(&self, release: &Release) -> bool {
+        match self.name {
+            "conns_per_peer" | "wrq_sge" => !release.is_before(10, 0),
+            "use_fastreg_gaps" => !release.is_before(11, 0),
+            "tos" => !release.is_before(16, 0),
+            "use_fmr_pool" => release.is_rust(),
+            "pmr_pool_size" => release.is_before(8, 0),
+            _ => true,
+        }
+    }
+
+    pub(super) fn default_in(&self, release: &Release) -> i32 {
+        match self.name {
+            "timeout" if release.is_in(14, 16) => 0,
+            "map_on_demand" if release.has_global_regions() && release.is_before(15, 0) => 0,
+            "map_on_demand" if release.is_in(10, 10) => 256,
+            _ => self.default,
+        }
+    }
+
+    /// Reads a value as the kernel does: `0x` opens a hexadecimal number, and `0` an octal one.
+    pub(super) fn parse(&self, text: &str) -> Option<i32> {
+        let (negative, digits) = match text.strip_prefix('-') {
+            Some(digits) => (true, digits),
+            None => (false, text.strip_prefix('+').unwrap_or(text)),
+        };
+        let (digits, radix) = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+            Some(digits) => (digits, 16),
+            None => (digits, if digits.starts_with('0') { 8 } else { 10 }),
+        };
+        let size = u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+        match (self.kind, negative) {
+            (Type::Unsigned, true) => None,
+            (Type::Unsigned, false) => Some(size as i32),
+            (_, true) => (-i64::from(size)).try_into().ok(),
+            (_, false) => size.try_into().ok(),
+        }
+    }
+}
+
+/// "; did you mean X?" for the name that `wrong` is closest to, if any is close.
+pub(super) fn suggestion<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> String {
+    const LONGEST_NAME: usize = 40;
+    let wrong = wrong.to_lowercase();
+    names
+        .filter(|_| wrong.len() <= LONGEST_NAME)
+        .map(|name| (strsim::osa_distance(&wrong, name), name))
+        .filter(|(distance, name)| *distance <= name.len().div_ceil(4))
+        .min()
+        .map_or_else(String::new, |(_, name)| format!("; did you mean {name}?"))
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `o2ib-doctor explain`: finds RDMA failures in kernel logs.
+//!
+//! A log passes through a [`window`], in which the [`scanner`] looks for the messages of the
+//! [`catalog`]. The [`tally`] groups them, and each group becomes a [`finding`].
+
+mod catalog;
+mod completion;
+mod cqe;
+mod finding;
+mod format;
+mod scanner;
+mod stamp;
+mod tally;
+mod text;
+mod window;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::input;
+use catalog::Catalog;
+use finding::Finding;
+use scanner::Scanner;
+use tally::Tally;
+
+#[derive(Serialize)]
+pub(crate) struct Explanation {
+    lines: u64,
+    findings: Vec<Finding>,
+    /// Failures that would have made more than [`tally::MOST_GROUPS`] findings.
+    omitted: u64,
+}
+
+pub(crate) fn run(files: &[PathBuf]) -> Result<Explanation> {
+    let (catalog, mut tally, mut lines) = (Catalog::new(), Tally::default(), 0);
+    for (index, file) in files.iter().enumerate() {
+        lines += Scanner::new(&catalog, &mut tally, index)
+            .scan(input::open(file)?)
+            .with_context(|| format!("cannot read {}", input::name(file)))?;
+    }
+    let names: Vec<_> = files.iter().map(|file| input::name(file)).collect();
+    Ok(Explanation { lines, omitted: tally.omitted, findings: finding::all(tally.groups, &names) })
+}

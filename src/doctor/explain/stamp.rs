@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The time and host that `dmesg`, syslog, `journalctl` and `pdsh` put before a message.
+
+use memchr::{memchr_iter, memrchr_iter};
+
+const SYSLOG_TAG: &str = " kernel:";
+const LONGEST_TIME: usize = 48;
+
+/// The time stays as it was written: logs give no year, zone or boot time to convert it by.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Stamp<'a> {
+    pub(super) time: &'a str,
+    /// Empty if the log does not say.
+    pub(super) host: &'a str,
+}
+
+impl<'a> Stamp<'a> {
+    /// The last stamp in `text`, which begins where a line does.
+    pub(super) fn last_in(text: &'a str) -> Option<Self> {
+        Self::syslog(text).or_else(|| Self::bracketed(text)).or_else(|| Self::iso(text))
+    }
+
+    /// `Oct 16 09:50:06 host kernel:`, with any of `journalctl`'s times.
+    fn syslog(text: &'a str) -> Option<Self> {
+        let tagged = |colon: usize| text[..=colon].strip_suffix(SYSLOG_TAG);
+        let before = memrchr_iter(b':', text.as_bytes()).find_map(tagged)?;
+        let (before, host) = match before.rsplit_once(' ') {
+            Some((time, host)) if !is_time(host) && !host.ends_with(']') => (time, host),
+            _ => (before, ""),
+        };
+        if before.ends_with(']') {
+            return Some(Self { host, ..Self::bracketed(before)? });
+        }
+        let opens_date = |word: &str| is_month(word) || is_iso_date(word);
+        let mut words = memrchr_iter(b' ', before.as_bytes()).map(|space| space + 1).chain([0]);
+        let last_word = words.clone().next()?;
+        let start = words.by_ref().take(3).find(|start| opens_date(&before[*start..]));
+        let time = &before[start.unwrap_or(last_word)..];
+        is_time(time).then_some(Self { time, host })
+    }
+
+    /// `[  170.597651]` or `[Mon Oct 16 09:50:06 2017]`, perhaps after `host: `.
+    fn bracketed(text: &'a str) -> Option<Self> {
+        memrchr_iter(b'[', text.as_bytes()).find_map(|open| {
+            let time = text[open + 1..].split_once(']')?.0.trim_start();
+            let host = text[..open].strip_suffix(": ").unwrap_or_default();
+            let host = if host.contains(' ') || host == "kernel" { "" } else { host };
+            is_time(time).then_some(Self { time, host })
+        })
+    }
+
+    /// `2017-10-16T09:50:06,123456+02:00`.
+    fn iso(text: &'a str) -> Option<Self> {
+        let time = &text[..memchr_iter(b' ', text.as_bytes()).next()?];
+        (is_iso_date(time) && is_time(time)).then_some(Self { time, host: "" })
+    }
+}
+
+/// Whether `text` has a clock time, or seconds with a fraction, and nothing foreign to a date.
+fn is_time(text: &str) -> bool {
+    let has = |separator, digits: usize| {
+        text.as_bytes().windows(2 + digits).any(|part| {
+            part[1] == separator
+                && part[0].is_ascii_digit()
+                && part[2..].iter().all(u8::is_ascii_digit)
+        })
+    };
+    let is_address = || text.bytes().filter(|byte| *byte == b'.').count() > 2;
+    text.len() <= LONGEST_TIME
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" .:,+-<>".contains(&byte))
+        && (has(b'.', 3) || has(b':', 2))
+        && !is_address()
+}
+
+fn is_month(text: &str) -> bool {
+    matches!(text.as_bytes(), [a, b, c, b' ', ..] if [a, b, c].iter().all(|l| l.is_ascii_alphabetic()))
+}
+
+fn is_iso_date(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'1' | b'2', _, _, _, b'-', _, _, b'-', ..])
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of a log that is in memory, as one run of words.
+//!
+//! Lines are joined by a space, so that a message reads the same however a mailer has wrapped it.
+//! Only printable ASCII is kept, which is all that the drivers print.
+
+use std::ops::Range;
+
+use super::stamp::Stamp;
+
+/// How many lines a wrapped message may take.
+const MOST_WRAPPED: usize = 5;
+/// How far before a message its stamp may stand.
+pub(super) const LOOK_BACK: usize = 400;
+/// The longest message.
+pub(super) const LOOK_AHEAD: usize = 600;
+
+const ESCAPE: u8 = 0x1b;
+const DROPPED: u8 = 0;
+
+/// What each byte becomes.
+const CLEANED: [u8; 256] = {
+    let mut table = [DROPPED; 256];
+    let mut byte = b' ';
+    while byte <= b'~' {
+        table[byte as usize] = byte;
+        byte += 1;
+    }
+    table[b'\t' as usize] = b' ';
+    // A no-break space ends in this byte, in Latin-1 and in UTF-8.
+    table[0xa0] = b' ';
+    table
+};
+
+/// A line that has text.
+#[derive(Clone, Copy)]
+struct Line {
+    start: usize,
+    number: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Window {
+    text: Vec<u8>,
+    lines: Vec<Line>,
+    ended_lines: u64,
+    line_has_text: bool,
+}
+
+impl Window {
+    /// Adds the log up to and including a line feed, or a piece of a longer line.
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        let mut rest = bytes.trim_ascii_end();
+        while let Some(at) = memchr::memchr2(b'\r', ESCAPE, rest) {
+            self.append(&rest[..at]);
+            let after = &rest[at + 1..];
+            if rest[at] == b'\r' && self.line_has_text {
+                self.end_line();
+            }
+            rest = if rest[at] == ESCAPE { skip_colour(after) } else { after };
+        }
+        self.append(rest);
+        match bytes.last() {
+            Some(b'\n' | b'\r') => self.end_line(),
+            Some(last) if last.is_ascii_whitespace() => self.end_word(),
+            _ => {}
+        }
+    }
+
+    fn end_word(&mut self) {
+        if self.text.last().is_some_and(|last| *last != b' ') {
+            self.text.push(b' ');
+        }
+    }
+
+    fn end_line(&mut self) {
+        self.end_word();
+        self.ended_lines += 1;
+        self.line_has_text = false;
+    }
+
+    fn append(&mut self, mut bytes: &[u8]) {
+        if !self.line_has_text {
+            let is_quoting =
+                |byte: &u8| matches!(CLEANED[usize::from(*byte)], b'>' | b'|' | b' ' | DROPPED);
+            let Some(start) = bytes.iter().position(|byte| !is_quoting(byte)) else { return };
+            bytes = &bytes[start..];
+            self.lines.push(Line { start: self.text.len(), number: self.ended_lines + 1 });
+            self.line_has_text = true;
+        }
+        let mut after_space = self.text.last() == Some(&b' ');
+        let mut length = self.text.len();
+        self.text.resize(length + bytes.len(), DROPPED);
+        let text = self.text.as_mut_slice();
+        // Every byte of the log passes here, so the loop has no branch that depends on it.
+        for byte in bytes {
+            let byte = CLEANED[usize::from(*byte)];
+            let (is_space, is_dropped) = (byte == b' ', byte == DROPPED);
+            text[length] = byte;
+            length += usize::from(!(is_dropped | (is_space & after_space)));
+            after_space = is_space | (is_dropped & after_space);
+        }
+        self.text.truncate(length);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    pub(super) fn lines_read(&self) -> u64 {
+        self.ended_lines + u64::from(self.line_has_text)
+    }
+
+    /// Forgets the first `count` bytes.
+    pub(super) fn discard(&mut self, count: usize) {
+        let gone = self.lines.partition_point(|line| line.start <= count).saturating_sub(1);
+        self.lines.drain(..gone);
+        self.lines.iter_mut().for_each(|line| line.start = line.start.saturating_sub(count));
+        self.text.drain(..count);
+    }
+
+    pub(super) fn view(&self) -> View<'_> {
+        let text = std::str::from_utf8(&self.text).expect("only ASCII is kept");
+        View { text, lines: &self.lines }
+    }
+}
+
+/// What follows the terminal control sequence, if any, that an escape has opened.
+fn skip_colour(bytes: &[u8]) -> &[u8] {
+    let Some(sequence) = bytes.strip_prefix(b"[") else { return bytes };
+    let parameters = sequence.iter().take_while(|byte| (b'0'..=b'?').contains(byte)).count();
+    sequence.get(parameters + 1..).unwrap_or_default()
+}
+
+/// The window's text, and where its lines were.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub(super) text: &'a str,
+    lines: &'a [Line],
+}
+
+impl<'a> View<'a> {
+    fn index(&self, offset: usize) -> usize {
+        self.lines.partition_point(|line| line.start <= offset).saturating_sub(1)
+    }
+
+    fn span(&self, index: usize) -> Range<usize> {
+        self.lines[index].start..self.lines.get(index + 1).map_or(self.text.len(), |l| l.start)
+    }
+
+    /// Whether no empty line stands between this line and the one before.
+    fn adjoins(&self, index: usize) -> bool {
+        (1..self.lines.len()).contains(&index)
+            && self.lines[index - 1].number + 1 == self.lines[index].number
+    }
+
+    /// The number of the line at `offset`, and the stamp of the message there.
+    pub(super) fn locate(&self, offset: usize) -> (u64, Option<Stamp<'a>>) {
+        let index = self.index(offset);
+        let stamp_from = |index: usize| {
+            let start = self.lines[index].start.max(offset.saturating_sub(LOOK_BACK));
+            Stamp::last_in(&self.text[start..offset])
+        };
+        let wrapped = || self.adjoins(index).then(|| stamp_from(index - 1)).flatten();
+        (self.lines[index].number, stamp_from(index).or_else(wrapped))
+    }
+
+    /// The text from `offset` to the end of its message. Only where messages have stamps can a
+    /// wrapped line be told from a new one.
+    pub(super) fn rest(&self, offset: usize, stamped: bool) -> &'a str {
+        let first = self.index(offset);
+        let continues = |index: &usize| {
+            stamped
+                && self.adjoins(*index)
+                && Stamp::last_in(&self.text[self.span(*index)]).is_none()
+        };
+        let last = (first + 1..first + MOST_WRAPPED).take_while(continues).last().unwrap_or(first);
+        self.text[offset..self.span(last).end.min(offset + LOOK_AHEAD)].trim_end()
+    }
+}
