@@ -86,7 +86,13 @@ impl Page {
     /// Wrapped text that hangs from `label`.
     pub(crate) fn paragraph(&mut self, label: &str, text: &str) {
         let mut line = label.to_owned();
-        for word in text.split(' ') {
+        // A command in backquotes stays on one line, to be copied.
+        let mut in_command = false;
+        let may_break = |c| {
+            in_command ^= c == '`';
+            c == ' ' && !in_command
+        };
+        for word in text.split(may_break) {
             if line.len() > label.len() && line.len() + 1 + word.len() > WIDTH {
                 self.line(&line);
                 line = " ".repeat(label.len());

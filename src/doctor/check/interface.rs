@@ -262,6 +262,9 @@ impl<'a> Module<'a> {
                 without FMR, and its peers disconnect";
             self.flag("harmful", "cksum", message.into());
         }
+        if is_c_from(17) && self.values["wrq_sge"] == 1 {
+            self.flag("harmful", "wrq_sge", "wrq_sge=1 breaks the C driver's traffic".into());
+        }
     }
 
     /// What `lnetctl` shows under `lnd tunables`.

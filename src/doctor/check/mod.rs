@@ -25,8 +25,8 @@ use negotiation::Connection;
 use profile::Finding;
 pub(crate) use release::Release;
 
-/// LNet's own limit on a node's interfaces.
-const MOST_INTERFACES: usize = 200;
+/// Two nodes' interfaces are tried in pairs.
+const MOST_INTERFACES: usize = 64;
 
 #[derive(Serialize)]
 struct Node {

@@ -12,6 +12,7 @@ use super::{
 const MODULE: &str = "ko2iblnd";
 /// Lustre ships this alias in a file of its own, so others use it without declaring it.
 const SHIPPED_ALIAS: &str = "ko2iblnd-opa";
+const MOST_ALIASES: usize = 16;
 const COMMANDS: [&str; 7] =
     ["options", "alias", "install", "remove", "blacklist", "softdep", "weakdep"];
 
@@ -45,6 +46,7 @@ pub(super) fn read(
         [command, alias, module] if command == "alias" && module == MODULE => Some(alias.as_str()),
         _ => None,
     }));
+    ensure!(aliases.len() <= MOST_ALIASES, "{MODULE} has more than {MOST_ALIASES} aliases");
     let mut profiles = vec![Profile { name: MODULE.into(), ..Profile::default() }];
     let mut networks = Vec::new();
     // The module's own options apply under every alias, so all aliases are needed first.

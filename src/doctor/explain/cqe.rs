@@ -115,13 +115,14 @@ fn send_opcode(opcode: u32) -> Option<&'static str> {
     })
 }
 
-/// The failure and queue pair in the words of a `struct mlx4_err_cqe` that follow `at`.
-pub(super) fn decode_mlx4(text: &[u8], at: usize) -> Option<(Completion, u32)> {
+/// The failure and queue pair in the words of a `struct mlx4_err_cqe` that follow `at`, and where
+/// they end.
+pub(super) fn decode_mlx4(text: &[u8], at: usize) -> Option<(Completion, u32, usize)> {
     const IS_SEND: u32 = 0x40;
     let mut words = [0; 8];
-    read_groups(text, at, WORD_DIGITS, &mut words)?;
+    let end = read_groups(text, at, WORD_DIGITS, &mut words)?;
     let [_, _, vendor, syndrome] = words[6].to_be_bytes().map(u32::from);
     let side = if words[7] & IS_SEND != 0 { Side::Requester } else { Side::Responder };
     let completion = Completion { vendor: Some(vendor), ..Completion::of_syndrome(syndrome) };
-    Some((completion.on_side(Some(side)), words[0] & QUEUE_PAIR))
+    Some((completion.on_side(Some(side)), words[0] & QUEUE_PAIR, end))
 }

@@ -301,7 +301,7 @@ fn read_vendor_code(failure: &Completion, reporters: &[&str]) -> Option<String> 
             0x0f has no published meaning; one case was traced to gap-capable regions"
             .into(),
         (true, _) => "vendor code 0x78 is a fast-registration fault".into(),
-        (false, _) => format!("nothing from vendor code {vendor:#x}: only its vendor can read it"),
+        (false, _) => format!("vendor code {vendor:#x} adds nothing: only the vendor can read it"),
     })
 }
 

@@ -119,8 +119,11 @@ impl<'a> Scanner<'a> {
                 self.open.push_back(Open { parts, sighting: sighting.into_owned(), completion });
             }
             Meaning::Closes(Parts::Mlx4Dump) => {
-                if let Some((completion, qp)) = cqe::decode_mlx4(view.text.as_bytes(), found.end) {
+                if let Some((completion, qp, end)) =
+                    cqe::decode_mlx4(view.text.as_bytes(), found.end)
+                {
                     sighting.queue_pair = Some(qp);
+                    sighting.text = view.text[found.start..end].into();
                     self.close(Parts::Mlx4Dump, sighting, completion);
                 }
             }

@@ -117,7 +117,7 @@ const fn rejection(says: &'static str, cause: &'static str, check: &'static str)
     problem("rejection", says, cause, check)
 }
 
-const DEEPER_OFFER: Problem = rejection(
+pub(super) const DEEPER_OFFER: Problem = rejection(
     "this node rejected a peer that offered depth {offered}; it takes at most {wanted}",
     "the peer has a higher peer_credits. From Lustre 2.8 it retries with {wanted}, and connects",
     "if it does not connect, give both nodes the same peer_credits",
@@ -127,7 +127,7 @@ const UNEQUAL_DEPTH: Problem = rejection(
     "up to Lustre 2.7 both ends must have the same peer_credits",
     "give both nodes the same peer_credits",
 );
-const MORE_FRAGMENTS: Problem = rejection(
+pub(super) const MORE_FRAGMENTS: Problem = rejection(
     "this node rejected a peer that offered {offered} fragments; it takes at most {wanted}",
     "the two differ in release or in map_on_demand. Most peers retry with {wanted}, and connect",
     "if it does not connect, run o2ib-doctor check on both nodes' options",

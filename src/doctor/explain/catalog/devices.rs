@@ -94,6 +94,6 @@ const SEND_QUEUE: Problem = problem(
     "queue-size",
     "a queue pair could not be created: its send queue needs {needed} entries, and the device \
      allows {limit}",
-    "the queue was asked too large. mlx5 reports that as -12 (ENOMEM), but memory is not short",
+    "the queue that was asked for is too large. mlx5 reports that as -12 (ENOMEM), but memory is not short",
     "for ko2iblnd, lower concurrent_sends and peer_credits; for another driver, its queue depth",
 );

@@ -3,7 +3,7 @@
 //! The messages of ko2iblnd in Rust, and of its traffic generator.
 
 use super::{
-    c_driver::{self, DEPTH_REDUCED, PATH, PEER_LOG, UNPRIVILEGED},
+    c_driver::{self, DEEPER_OFFER, DEPTH_REDUCED, MORE_FRAGMENTS, PATH, PEER_LOG, UNPRIVILEGED},
     problem,
     Meaning::{Cause, Failed, Problem as Is, Reason, Recovered},
     Problem, Table, FAILED,
@@ -18,6 +18,8 @@ pub(super) const TABLE: Table = &[
     ("a connection with {peer} failed: ", Cause),
     ("{peer} is back", Recovered),
     ("refused a connection from {address}: it dialled from port", Is(&UNPRIVILEGED)),
+    ("refused a connection from {address}: it asked for depth {offered:d}, and peer_credits is {wanted:d} here", Is(&DEEPER_OFFER)),
+    ("refused a connection from {address}: it asked for {offered:d} fragments, and {wanted:d} is the most here", Is(&MORE_FRAGMENTS)),
     ("refused a connection from {address}: ", Reason(&REFUSED_HERE)),
     ("the link of {local} is down", Is(&LINK_DOWN)),
     ("{local} is leaving RDMA device {device}", Is(&DEVICE_LEFT)),
@@ -61,7 +63,7 @@ pub(in crate::explain) const OTHER_CAUSE: Problem = problem(
 const REFUSED_HERE: Problem = problem(
     "rejection",
     "this node rejected a peer: {reason}",
-    "the peer will not mend this by retrying, unless this node was only short of memory",
+    "the peer stays out until that changes; no other offer of its own would do",
     COMPARE,
 );
 const REFUSED_THERE: Problem = problem(

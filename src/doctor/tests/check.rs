@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `check` on one node.
+
+use std::fs;
+
+use serde_json::{json, Value};
+
+use crate::{assert_has, doctor, fixture, folder};
+
+#[track_caller]
+fn node(release: &str, text: impl AsRef<[u8]>) -> Value {
+    let outcome = doctor(&["check", "--json", "--release", release, "-"], text);
+    let node = outcome.json()["nodes"][0].take();
+    assert_eq!(outcome.status, i32::from(node["findings"][0].is_object()));
+    node
+}
+
+#[track_caller]
+fn with_options(release: &str, options: &str) -> Value {
+    node(release, format!("options ko2iblnd {options}\n"))
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(fixture(name)).unwrap()
+}
+
+#[test]
+fn the_options_are_the_modules() {
+    let header = read("../../../bindings/options.h");
+    let mut declared = json!({"tos": -1});
+    for line in header.lines().filter_map(|line| line.trim().strip_prefix("X(")) {
+        let [name, kind, default] = line.split(", ").take(3).collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        let loads =
+            |value| with_options("rust", &format!("{name}={value}"))["findings"].to_string();
+        assert_eq!(loads("-1").contains("does not load"), kind == "uint", "{name}");
+        assert_eq!(loads("ib1").contains("does not load"), kind != "charp", "{name}");
+        assert!(!loads("1").contains("misspelt"), "{name}");
+        if kind != "charp" {
+            declared[name] = default.parse::<i32>().unwrap().into();
+        }
+    }
+    assert_eq!(with_options("rust", "")["interfaces"][0]["options"], declared);
+}
+
+#[test]
+fn defaults_are_named_as_lnetctl_names_them() {
+    for release in ["master", "rust"] {
+        let node = with_options(release, "");
+        assert_eq!(
+            (&node["interfaces"][0]["tunables"], &node["interfaces"][0]["lnd tunables"]),
+            (
+                &json!({"peer_timeout": 180, "peer_credits": 8, "peer_buffer_credits": 0, "credits": 256}),
+                &json!({
+                    "peercredits_hiw": 4, "map_on_demand": true, "concurrent_sends": 8,
+                    "fmr_pool_size": 512, "fmr_flush_trigger": 384, "fmr_cache": 1, "ntx": 512,
+                    "conns_per_peer": 1, "timeout": 50, "tos": -1,
+                })
+            )
+        );
+    }
+}
+
+#[test]
+fn values_are_clamped() {
+    for (options, depth, mark, sends, clamped) in [
+        ("peer_credits=42 peer_credits_hiw=64 concurrent_sends=256", 42, 41, 84, 2),
+        ("peer_credits=128 peer_credits_hiw=64 credits=1024", 128, 64, 128, 0),
+        ("peer_credits=300 credits=1024", 255, 127, 255, 1),
+        ("peer_credits=64 credits=32", 32, 16, 32, 1),
+        ("peer_credits=2 peer_credits_hiw=1 concurrent_sends=1", 8, 4, 4, 3),
+        ("peer-credits=0x20 concurrent_sends=\"040\"", 32, 16, 32, 0),
+    ] {
+        assert_has(
+            &with_options("master", options),
+            json!({
+                "interfaces": [{
+                    "tunables": {"peer_credits": depth},
+                    "lnd tunables": {"peercredits_hiw": mark, "concurrent_sends": sends},
+                }],
+                "findings": vec![json!({"kind": "clamped", "line": 1}); clamped],
+            }),
+        );
+    }
+}
+
+#[test]
+fn map_on_demand_follows_the_release() {
+    for (release, given, shown, sends) in [
+        ("2.7", 1, json!(2), 16),
+        ("2.9", 999, json!(0), 8),
+        ("2.10.8", 32, json!(32), 16),
+        ("2.10.8", 0, json!(256), 8),
+        ("2.10.8+global-mr", 0, json!(0), 8),
+        ("2.12.9_ddn8", 0, json!(1), 8),
+        ("2.15.8+global-mr", 0, json!(0), 8),
+        ("master", 0, json!(true), 8),
+    ] {
+        assert_has(
+            &with_options(release, &format!("map_on_demand={given}"))["interfaces"][0]
+                ["lnd tunables"],
+            json!({"map_on_demand": shown, "concurrent_sends": sends}),
+        );
+    }
+}
+
+#[test]
+fn mistakes_are_flagged() {
+    for (release, line, kind, words) in [
+        ("master", "options ko2iblnd peer_credit=32", "misspelt", "did you mean peer_credits?"),
+        (
+            "master",
+            "options ko2iblnd peercredits_hiw=4",
+            "misspelt",
+            "did you mean peer_credits_hiw?",
+        ),
+        ("master", "options ko2ibInd peer_credits=32", "ignored", "did you mean ko2iblnd?"),
+        ("master", "option ko2iblnd peer_credits=32", "ignored", "did you mean options?"),
+        ("master", "options lnet peer_credits=32", "ignored", "lnet ignores it"),
+        (
+            "master",
+            "options ko2iblnd credits=512 # for the routers",
+            "ignored",
+            "only at the start",
+        ),
+        ("master", "options ko2iblnd credits=512\nntx=1024", "ignored", "starts with ntx=1024"),
+        (
+            "master",
+            "options ko2iblnd credits=512 \\\r\n ntx=1024",
+            "ignored",
+            "Windows line ending",
+        ),
+        (
+            "master",
+            "options ko2iblnd credits=512\noptions ko2iblnd credits=64",
+            "overridden",
+            "by 64",
+        ),
+        ("master", "options ko2iblnd map_on_demand=32", "ineffective", "obsolete"),
+        ("master", "options ko2iblnd use_fmr_pool=1", "ineffective", "not an option in master"),
+        ("2.9", "options ko2iblnd conns_per_peer=4", "ineffective", "not an option in 2.9"),
+        ("2.12.0", "options ko2iblnd concurrent_sends=16", "ineffective", "does not read it"),
+        ("rust", "options ko2iblnd ntx=1024", "ineffective", "own send buffers"),
+        ("rust", "options ko2iblnd fmr_cache=0", "ineffective", "use_fmr_pool=1"),
+        ("rust", "options ko2iblnd conns_per_peer=200", "clamped", "using 127"),
+        ("rust", "options ko2iblnd rnr_retry_count=0", "harmful", "receive buffer"),
+        ("rust", "options ko2iblnd service=70000", "invalid", "does not start"),
+        ("master", "options ko2iblnd ntx=4096", "invalid", "a quarter of ntx"),
+        ("master", "options ko2iblnd ib_mtu=1500", "invalid", "does not start"),
+        ("master", "options ko2iblnd tos=256", "invalid", "does not load"),
+        ("master", "options ko2iblnd credits=512,ntx=1024", "invalid", "does not load"),
+        ("master", "options ko2iblnd credits=", "invalid", "no value"),
+        ("master", "options ko2iblnd credits=99999999999", "invalid", "does not load"),
+    ] {
+        assert_has(
+            &json!({"line": line, "node": node(release, line)}),
+            json!({"node": {
+                "findings": [{"kind": kind, "message": format!("~{words}")}],
+                "interfaces": [{"starts": kind != "invalid"}],
+            }}),
+        );
+    }
+}
+
+#[test]
+fn an_alias_adds_to_the_modules_own_options() {
+    assert_has(
+        &node("master", read("options/site.conf")),
+        json!({"interfaces": [
+            {"name": "ko2iblnd", "networks": ["o2ib"], "tunables": {"peer_credits": 8},
+             "lnd tunables": {"conns_per_peer": 2, "concurrent_sends": 16}},
+            {"name": "ko2iblnd-opa", "tunables": {"peer_credits": 128},
+             "lnd tunables": {"conns_per_peer": 2, "concurrent_sends": 64}},
+        ]}),
+    );
+}
+
+#[test]
+fn a_folder_is_read_as_modprobe_does() {
+    let path = folder(&[
+        ("10-a.conf", "options ko2iblnd credits=512 \\\n  peer_credits=16\n"),
+        ("20-b.conf", "options ko2iblnd peer_credits=32\n"),
+        ("30-c.conf.rpmsave", "options ko2iblnd peer_credits=64\n"),
+    ]);
+    assert_has(
+        &doctor(&["check", "--json", &path], "").json()["nodes"][0],
+        json!({
+            "interfaces": [{"tunables": {"credits": 512, "peer_credits": 32}}],
+            "findings": [{"kind": "overridden", "file": "~10-a.conf", "message": "~20-b.conf:1"}],
+        }),
+    );
+}
+
+#[test]
+fn lnetctl_output_of_old_and_new_releases() {
+    assert_has(
+        &node("master", read("options/net-show-master.yaml")),
+        json!({"findings": [], "interfaces": [{
+            "name": "192.0.2.1@o2ib", "tunables": {"peer_credits": 32, "credits": 1024},
+            "lnd tunables": {"peercredits_hiw": 16, "concurrent_sends": 64, "conns_per_peer": 4},
+        }]}),
+    );
+    assert_has(
+        &node("2.12.9+global-mr", read("options/export-2.12.yaml")),
+        json!({"findings": [], "interfaces": [{
+            "networks": ["o2ib1"], "lnd tunables": {"peercredits_hiw": 8, "map_on_demand": 0},
+        }]}),
+    );
+}
+
+#[test]
+fn a_written_import_file_is_checked_too() {
+    let yaml =
+        "net:\n- local NI(s):\n  - lnd tunables: {peer_credits_hiw: 40, concurrent_sends: 999}\n  \
+        net type: o2ib0\n  tunables:\n    peer_credits: 64\n";
+    assert_has(
+        &node("master", yaml),
+        json!({
+            "interfaces": [{"name": "o2ib", "lnd tunables": {"concurrent_sends": 128}}],
+            "findings": [{"kind": "clamped", "line": 3}, {"message": "~did you mean peercredits_hiw?"}],
+        }),
+    );
+}
+
+#[test]
+fn files_read_the_same_however_they_were_saved() {
+    for name in ["options/site.conf", "options/net-show-master.yaml"] {
+        let clean = read(name);
+        let mut saved = vec![
+            clean.replace('\n', "\r\n").into_bytes(),
+            format!("\u{feff}{clean}").into_bytes(),
+            format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            clean.replace('\n', "  \n").trim_end().into(),
+        ];
+        saved.push(format!("[root@oss1 ~]# cat saved\n{clean}[root@oss1 ~]#\n").into_bytes());
+        for bytes in saved {
+            assert_eq!(node("master", bytes)["interfaces"], node("master", &clean)["interfaces"]);
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_checked_is_refused() {
+    let refusal = |text: &str| doctor(&["check", "-"], text);
+    refusal("").assert_refused("is empty");
+    refusal("Dear list,\nit hangs.\n").assert_refused("neither a modprobe.d file nor lnetctl's");
+    refusal("net:\n- net type: tcp\n").assert_refused("no o2ib network");
+    refusal("net:\n- net type: o2ib\n  local NI(s):\n  - nid: 192.0.2.1@o2ib\n    status: up\n")
+        .assert_refused("with the -v");
+    refusal("net:\n- net type: o2ib\n  tunables: [\n").assert_refused("not valid YAML");
+    refusal(&read("options/net-show-master.yaml").repeat(2)).assert_refused("line 41: a second");
+    refusal(&format!("net:\n{}x\n", "- ".repeat(10_000))).assert_refused("nested deeper");
+    refusal(&"#".repeat(17 << 20)).assert_refused("16 MiB");
+    doctor(&["check", "-r", "2.5", "-"], "").assert_refused("from 2.7");
+    doctor(&["check", "-r", "2.12,rust", "-"], "").assert_refused("more nodes than");
+    doctor(&["check", "-", "-"], "").assert_refused("only one node");
+}

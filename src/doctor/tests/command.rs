@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What holds for every subcommand.
+
+use crate::{doctor, fixture, folder};
+
+#[test]
+fn help_has_examples_and_the_man_page_has_every_flag() {
+    let page = std::fs::read_to_string(fixture("../o2ib-doctor.1")).unwrap().replace("\\-", "-");
+    for command in ["explain", "check", "status"] {
+        let help = doctor(&[command, "--help"], "").output;
+        assert!(
+            help.contains("Examples:") && page.contains(&format!(".SS {command}")),
+            "{command}"
+        );
+        let options = help.split("Examples:").next().unwrap();
+        for flag in options.split_whitespace().filter(|word| word.starts_with("--")) {
+            assert!(page.contains(flag), "{flag} is not in the man page");
+        }
+    }
+}
+
+#[test]
+fn a_bad_command_line_could_not_run() {
+    doctor(&[], "").assert_refused("Usage");
+    doctor(&["explian"], "").assert_refused("explain");
+}
+
+#[test]
+fn terminal_controls_do_not_pass_through() {
+    const CONTROLS: &str = "\x1b]0;title\x07\u{9b}2J\x7f";
+    let state = folder(&[("peers", &format!("peer={CONTROLS} state=lost"))]);
+    for (arguments, input) in [
+        (vec!["explain"], format!("ko2iblnd: lost peer 192.0.2.1@o2ib: it sent {CONTROLS}")),
+        (vec!["check", "-"], format!("options ko2iblnd {CONTROLS}=1")),
+        (vec!["status", "--dir", &state], String::new()),
+        (vec!["explain", CONTROLS], String::new()),
+    ] {
+        for flags in [&[][..], &["--json"]] {
+            let outcome = doctor(&[&arguments, flags].concat(), &input);
+            let printed = outcome.output + &outcome.error;
+            assert!(printed.contains("title"), "{printed:?}");
+            assert!(printed.chars().all(|c| c == '\n' || !c.is_control()), "{printed:?}");
+        }
+    }
+}
