@@ -7,6 +7,7 @@ use std::{
     io::{self, BufRead, Read},
 };
 
+use memchr::memmem::Finder;
 use proto::WcStatus;
 
 use super::{
@@ -24,6 +25,7 @@ const BATCH: usize = 1 << 16;
 const PATIENCE: u64 = 500;
 /// Reports under way at once; each CPU can print one.
 const MOST_OPEN: usize = 256;
+const ZEROS: &[u8] = b"000000";
 
 /// A report of which only the first line has been seen.
 struct Open {
@@ -37,13 +39,21 @@ pub(super) struct Scanner<'a> {
     tally: &'a mut Tally,
     file: usize,
     open: VecDeque<Open>,
+    zeros: Finder<'static>,
     /// Where in the window the last row of zeros ended.
     zero_row_end: Option<usize>,
 }
 
 impl<'a> Scanner<'a> {
     pub(super) fn new(catalog: &'a Catalog, tally: &'a mut Tally, file: usize) -> Self {
-        Self { catalog, tally, file, open: VecDeque::new(), zero_row_end: None }
+        Self {
+            catalog,
+            tally,
+            file,
+            open: VecDeque::new(),
+            zeros: Finder::new(ZEROS),
+            zero_row_end: None,
+        }
     }
 
     /// Returns the number of lines.
@@ -74,7 +84,7 @@ impl<'a> Scanner<'a> {
         loop {
             let next = self.catalog.find(view.text, cursor..limit);
             let gap_end = next.as_ref().map_or(limit, |(_, found)| found.start);
-            while let Some(row) = Row::find(view.text.as_bytes(), cursor, gap_end) {
+            while let Some(row) = self.next_row(view.text.as_bytes(), cursor, gap_end) {
                 self.row(view, &row);
                 cursor = row.end;
             }
@@ -82,6 +92,14 @@ impl<'a> Scanner<'a> {
             cursor = found.end;
             self.message(view, message, found);
         }
+    }
+
+    fn next_row(&self, text: &[u8], mut from: usize, to: usize) -> Option<Row> {
+        if self.open.is_empty() {
+            // Only rows that open with zeros count without a header, and those are quick to find.
+            from += self.zeros.find(text.get(from..text.len().min(to + ZEROS.len()))?)?;
+        }
+        Row::find(text, from, to)
     }
 
     /// Notes that the scan has reached this text, and returns where it is.

@@ -59,18 +59,29 @@ impl<'a> Stamp<'a> {
 
 /// Whether `text` has a clock time, or seconds with a fraction, and nothing foreign to a date.
 fn is_time(text: &str) -> bool {
-    let has = |separator, digits: usize| {
-        text.as_bytes().windows(2 + digits).any(|part| {
-            part[1] == separator
-                && part[0].is_ascii_digit()
-                && part[2..].iter().all(u8::is_ascii_digit)
-        })
+    if text.len() > LONGEST_TIME {
+        return false;
+    }
+    let (bytes, mut dots, mut has_time) = (text.as_bytes(), 0, false);
+    let is_between_digits = |at: usize, after: usize| {
+        bytes[..at].last().is_some_and(u8::is_ascii_digit)
+            && bytes
+                .get(at + 1..=at + after)
+                .is_some_and(|part| part.iter().all(u8::is_ascii_digit))
     };
-    let is_address = || text.bytes().filter(|byte| *byte == b'.').count() > 2;
-    text.len() <= LONGEST_TIME
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" .:,+-<>".contains(&byte))
-        && (has(b'.', 3) || has(b':', 2))
-        && !is_address()
+    for (at, byte) in bytes.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b' ' | b',' | b'+' | b'-' | b'<' | b'>' => {}
+            b':' => has_time |= is_between_digits(at, 2),
+            b'.' => {
+                dots += 1;
+                has_time |= is_between_digits(at, 3);
+            }
+            _ => return false,
+        }
+    }
+    // Three dots make an IP address.
+    has_time && dots < 3
 }
 
 fn is_month(text: &str) -> bool {

@@ -2,10 +2,9 @@
 
 //! Groups what the scanner sees, in bounded memory.
 
-use std::{
-    borrow::Cow,
-    collections::{HashMap, VecDeque},
-};
+use std::{borrow::Cow, collections::VecDeque};
+
+use foldhash::HashMap;
 
 use super::{
     catalog::{Problem, COMPLETION, RUST_DRIVER},

@@ -29,6 +29,7 @@ impl Report for Explanation {
         }
         let lines = counted(self.lines, "line");
         page.heading(&match self.findings.len() {
+            0 if self.lines == 0 => "The log is empty.".into(),
             0 => format!("No RDMA failure found in {lines}."),
             count => format!("{} in {lines}.", counted(count as u64, "finding")),
         });

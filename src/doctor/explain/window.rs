@@ -16,6 +16,8 @@ pub(super) const LOOK_BACK: usize = 400;
 /// The longest message.
 pub(super) const LOOK_AHEAD: usize = 600;
 
+/// How many bytes are tested for needing no cleaning at once.
+const RUN: usize = 16;
 const ESCAPE: u8 = 0x1b;
 const DROPPED: u8 = 0;
 
@@ -89,11 +91,24 @@ impl Window {
             self.lines.push(Line { start: self.text.len(), number: self.ended_lines + 1 });
             self.line_has_text = true;
         }
+        let mut runs = bytes.chunks_exact(RUN);
+        for run in &mut runs {
+            let run = run.try_into().expect("the chunks are exact");
+            if is_clean(run, self.text.last()) {
+                self.text.extend_from_slice(run);
+            } else {
+                self.clean(run);
+            }
+        }
+        self.clean(runs.remainder());
+    }
+
+    fn clean(&mut self, bytes: &[u8]) {
         let mut after_space = self.text.last() == Some(&b' ');
         let mut length = self.text.len();
         self.text.resize(length + bytes.len(), DROPPED);
         let text = self.text.as_mut_slice();
-        // Every byte of the log passes here, so the loop has no branch that depends on it.
+        // A branch on each byte would be mispredicted at every space.
         for byte in bytes {
             let byte = CLEANED[usize::from(*byte)];
             let (is_space, is_dropped) = (byte == b' ', byte == DROPPED);
@@ -124,6 +139,17 @@ impl Window {
         let text = std::str::from_utf8(&self.text).expect("only ASCII is kept");
         View { text, lines: &self.lines }
     }
+}
+
+/// Whether `run` can follow `previous` as it is. It has no early exit, so that it vectorises.
+fn is_clean(run: &[u8; RUN], previous: Option<&u8>) -> bool {
+    let mut before = [*previous.unwrap_or(&DROPPED); RUN];
+    before[1..].copy_from_slice(&run[..RUN - 1]);
+    let faults = run.iter().zip(before).map(|(byte, before)| {
+        u8::from(!(b' '..=b'~').contains(byte))
+            | (u8::from(*byte == b' ') & u8::from(before == b' '))
+    });
+    faults.fold(0, |any, fault| any | fault) == 0
 }
 
 /// What follows the terminal control sequence, if any, that an escape has opened.

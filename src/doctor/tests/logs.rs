@@ -244,13 +244,11 @@ fn a_healthy_log_has_no_findings() {
         LNet: Timed out tx for 192.0.2.9@gni: 3 seconds\n\
         nvmet: ctrl 1 keep-alive timer (5 seconds) expired!\n\
         LNet: 192.0.2.2@o2ib: don't reconnect (no need), 12, 12, msg_size: 4096, queue_depth: 8/8, max_frags: 256/256\n";
-    for log in [log, ""] {
+    for (log, verdict) in
+        [(log, "No RDMA failure found in 5 lines.\n"), ("", "The log is empty.\n")]
+    {
         let outcome = doctor(&["explain"], log);
-        assert!(
-            outcome.status == 0 && outcome.output.starts_with("No RDMA failure"),
-            "{}",
-            outcome.output
-        );
+        assert_eq!((outcome.status, outcome.output.as_str()), (0, verdict));
     }
 }
 
