@@ -115,7 +115,7 @@ impl<'a> Module<'a> {
         }
     }
 
-    /// Up to 2.10 it counts fragments. After that it is a switch, which only global regions can turn off.
+    /// Up to 2.10 it counts fragments. Later it is a switch, which stays on without global regions.
     fn map_on_demand(&self) -> u32 {
         let (given, has_global) =
             (self.values["map_on_demand"] as u32, self.release.has_global_regions());

@@ -191,8 +191,8 @@ fn stall((node, end): (usize, &Interface), terms: &Terms) -> Option<String> {
     let (mark, depth) = (end.settings.high_water, terms.depth);
     (end.release.is_before(12, 3) && mark > depth).then(|| {
         format!(
-            "node {node} returns credits unasked only once it owes {mark}, and the depth is {depth}, \
-             so one-way traffic to it stalls; give both the same peer_credits"
+            "node {node} returns credits unasked only once it owes {mark}, and the depth is \
+             {depth}, so one-way traffic to it stalls; give both the same peer_credits"
         )
     })
 }

@@ -85,7 +85,8 @@ fn is_time(text: &str) -> bool {
 }
 
 fn is_month(text: &str) -> bool {
-    matches!(text.as_bytes(), [a, b, c, b' ', ..] if [a, b, c].iter().all(|l| l.is_ascii_alphabetic()))
+    let start = text.as_bytes().get(..4).and_then(|start| start.strip_suffix(b" "));
+    start.is_some_and(|name| name.iter().all(u8::is_ascii_alphabetic))
 }
 
 fn is_iso_date(text: &str) -> bool {

@@ -196,10 +196,12 @@ impl<'a> View<'a> {
     /// wrapped line be told from a new one.
     pub(super) fn rest(&self, offset: usize, stamped: bool) -> &'a str {
         let first = self.index(offset);
+        let opening = |index| {
+            let line = &self.text[self.span(index)];
+            &line[..line.len().min(LOOK_BACK)]
+        };
         let continues = |index: &usize| {
-            stamped
-                && self.adjoins(*index)
-                && Stamp::last_in(&self.text[self.span(*index)]).is_none()
+            stamped && self.adjoins(*index) && Stamp::last_in(opening(*index)).is_none()
         };
         let last = (first + 1..first + MOST_WRAPPED).take_while(continues).last().unwrap_or(first);
         self.text[offset..self.span(last).end.min(offset + LOOK_AHEAD)].trim_end()

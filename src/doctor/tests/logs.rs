@@ -219,7 +219,10 @@ fn a_log_on_one_line_is_read() {
 
 #[test]
 fn findings_beyond_the_limit_are_counted() {
-    let log: String = (100..1200).map(|status| format!("FastReg failed: {status}\n")).collect();
+    let log = (100..1200)
+        .map(|status| format!("FastReg failed: {status}"))
+        .collect::<Vec<_>>()
+        .join("\n");
     let report = doctor(&["explain", "--json"], log).json();
     assert_eq!(
         (report["findings"].as_array().unwrap().len(), &report["omitted"]),
