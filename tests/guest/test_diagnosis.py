@@ -2,8 +2,11 @@
 
 import re
 
+import pytest
+
 import checks
-from rig import driver, generator
+import doctor
+from rig import driver, generator, lnet
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, Work
 from rig.guest import Guest
@@ -38,6 +41,8 @@ def test_remote_access_error(guests: list[Guest]) -> None:
         assert (counters["failed_requests"], counters["flushed_requests"]) == (1, flushed)
         assert flushed >= 18
         assert [each["last_error"] for each in it.state("peers")] == ["REM_ACCESS_ERR"]
+        (finding,) = (each for each in doctor.explain(it.target) if each["peers"] == [it.peer.nid])
+        assert (finding["status"], finding["queue_pairs"]) == ("REM_ACCESS_ERR", [qp])
         error = (
             f"error: peer={it.peer.nid}0 qp={qp} status=REM_ACCESS_ERR vendor=0x0 verb=RDMA write"
         )
@@ -53,6 +58,8 @@ def test_rejected_handshake(guests: list[Guest]) -> None:
         assert line.startswith(
             "it refused the connection: it wants depth 63, and 8 was offered; match peer_credits"
         )
+        assert [each["kind"] for each in doctor.explain(it.target)] == ["rejection"]
+        assert doctor.status(it.target) == ["peer-lost"]
 
 
 def test_state_and_tracepoints(guests: list[Guest]) -> None:
@@ -69,6 +76,7 @@ def test_state_and_tracepoints(guests: list[Guest]) -> None:
     assert only("peers", "peer", "state", "connections") == [server.nid, "connected", "1"]
     assert only("connections", "credits", "reply_slots", "free_requests") == ["8", "8", "32"]
     assert only("pools", "address", "failing") == [client.address, "0"]
+    assert doctor.status(client) == []
     (qp,) = driver.queue_pairs(client, server)
     client.run(f"echo disconnect >{CONTROL}")
     checks.eventually("it is forgotten", lambda: not driver.state(client, GENERATOR, "peers"))
@@ -102,3 +110,17 @@ def test_state_is_read_under_load_and_unloading(guests: list[Guest]) -> None:
     server.run(f"rm /run/generator-up\nuntil rmmod {GENERATOR} 2>/dev/null; do :; done")
     assert "waiting_for=" in reader.output()
     assert generator.collect(load)[0].corrupt == 0
+
+
+@pytest.mark.lnet
+@pytest.mark.parametrize("drivers", ["rust-c"])
+def test_doctor_beside_lnet(pair: list[Guest]) -> None:
+    ours, theirs = pair
+    lnet.up(pair, ["", "peer_credits=16"], lnet_options="lnet_retry_count=0")
+    theirs.run("lctl set_param printk=+neterror")
+    assert lnet.ping(theirs, ours.nid)
+    assert doctor.status(ours) == []
+    ours.run("test -d /sys/kernel/tracing/events/ko2iblnd/o2ib_error")
+    driver.unload([ours])
+    assert not lnet.ping(theirs, ours.nid)
+    assert any(ours.nid in each["peers"] for each in doctor.explain(theirs))

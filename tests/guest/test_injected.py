@@ -5,6 +5,7 @@ import time
 import pytest
 
 import checks
+import doctor
 from checks import SHORT_TIMEOUT
 from rig import driver, faults, generator, host, qemu, regions
 from rig.driver import GENERATOR
@@ -198,7 +199,7 @@ def test_fault_35_pool_cannot_grow(guests: list[Guest]) -> None:
     generator.verify(guest, peer, Work("get", 65536, 128, 16))
     assert 1 <= faults.read(guest, "failures") <= time.monotonic() - began + 1
     assert driver.counters(guest, GENERATOR)["regions"] == 1
-    assert driver.state(guest, GENERATOR, "pools")[0]["failing"] == "1"
+    assert doctor.status(guest) == ["pool-exhausted"]
 
     guest.run(faults.setting(fail="none"))
     checks.eventually(

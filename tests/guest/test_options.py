@@ -1,8 +1,10 @@
 """The module options, with the C driver as the oracle."""
 
 import pytest
+import yaml  # type: ignore[import-untyped]
 
 import checks
+import doctor
 from rig import driver, lnet, lst
 from rig.driver import GENERATOR, LND
 from rig.guest import Guest
@@ -137,3 +139,21 @@ def test_bad_interface_is_named(pair: list[Guest], interface: str) -> None:
     guest.run(lnet.load_text(lnet_options=f"networks=o2ib({interface})"))
     assert guest.attempt(lnet.LCTL_UP).status != 0
     checks.assert_logged(guest, LND, interface)
+
+
+@pytest.mark.lnet
+@pytest.mark.parametrize("drivers", ["rust-c"])
+def test_doctor_agrees_with_the_c_driver(pair: list[Guest]) -> None:
+    guest = pair[1]
+    for options in (OPA, *IN_REAL_USE.values(), *CLAMPED.values()):
+        lnet.up([guest], options)
+        shown = guest.run(f"{NET_SHOW}\nlnetctl net del --net o2ib\nrmmod {LND}")
+        real = yaml.safe_load(shown)["net"][0]["local NI(s)"][0]
+        for text in (f"options {LND} {options}\n", shown):
+            (told,) = doctor.read(text, "check")["nodes"][0]["interfaces"]
+            # With timeout=0 the figure is LNet's, which the options do not show.
+            told["lnd tunables"]["timeout"] = told["lnd tunables"]["timeout"] or (
+                real["lnd tunables"]["timeout"] if "timeout=0" in options.split() else None
+            )
+            for group in ("tunables", "lnd tunables"):
+                assert told[group] == real[group], text

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import checks
+import doctor
 from checks import MIB, SHORT_TIMEOUT
 from rig import driver, generator
 from rig.driver import GENERATOR
@@ -90,6 +91,7 @@ def test_fault_15_bad_messages_close_only_their_connection(guests: list[Guest]) 
         for cause, line in zip(causes, it.losses(len(causes)), strict=True):
             assert line.startswith(f"it sent {cause}")
         assert [each["flaps"] for each in it.state("peers")] == [str(len(causes))]
+        assert "reconnecting" in doctor.status(it.target)
 
 
 def test_fault_18_both_ends_run_out_of_credits(guests: list[Guest]) -> None:
@@ -199,6 +201,7 @@ def test_message_flood(guests: list[Guest]) -> None:
         it.assert_bystander_is_served()
         checks.eventually("the flood is over", peer.has_printed)
         assert backlog_is_full()
+        checks.eventually("it is seen", lambda: doctor.status(it.target) == ["stalled-credits"])
         assert it.log(it.peer.address) == []
         it.disconnect()
         peer.output()

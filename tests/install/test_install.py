@@ -52,8 +52,9 @@ def run_lst(guests: list[Guest]) -> list[bool]:
 def test_install_and_roll_back(guests: list[Guest]) -> None:
     packaged, cloned = guests
     host.call("make", "deb", cwd=host.PROJECT)
-    (package,) = host.BUILD.glob("*.deb")
-    host.call("cp", package, host.STATE / "jobs")
+    (package,) = host.BUILD.glob("ko2iblnd-rust-dkms_*_all.deb")
+    (doctor,) = host.BUILD.glob("o2ib-doctor_*.deb")
+    host.call("cp", package, doctor, host.STATE / "jobs")
     host.call("git", "clone", "--bare", host.PROJECT, host.STATE / "jobs/ko2iblnd.git")
     assert run_lst(guests) == [False, False]
 
@@ -73,6 +74,7 @@ def test_install_and_roll_back(guests: list[Guest]) -> None:
     for build in builds:
         build.output(BUILD_TIMEOUT)
     assert run_lst(guests) == [True, True]
+    packaged.run(f"dpkg --install {SHARED}/{doctor.name}\no2ib-doctor --help")
     run_each(guests, "cmp /opt/rig/drivers/c.ko /lib/modules/$(uname -r)/updates/ko2iblnd.ko")
 
     packaged.run("dpkg --remove ko2iblnd-rust-dkms", BUILD_TIMEOUT)
