@@ -7,7 +7,7 @@
 MAKEFLAGS += --no-print-directory
 export KDIR LUSTRE
 
-tasks := all modules lnet faults selftest test test-long test-install lint bench deb
+tasks := all modules lnet faults selftest test test-long test-install soak lint bench deb
 
 ifndef O2IB_READY
 test-debug:
@@ -66,6 +66,9 @@ test-long:
 test-install:
 	@python3 -m pytest -v tests/install
 
+soak:
+	@cargo run --quiet --profile soak --example simulate -- soak $(ARGS)
+
 deb:
 	@scripts/debian/build
 
@@ -91,7 +94,15 @@ install: lnet
 uninstall:
 	@scripts/install remove
 
+# These use this machine's own cargo, with cargo-fuzz and cargo-mutants.
+fuzz:
+	@scripts/fuzz $(ARGS)
+
+mutants:
+	@scripts/plant-bugs
+	@scripts/mutants $(ARGS)
+
 clean:
 	rm -rf $(filter-out build/cluster,$(wildcard build/*)) target *.ko
 
-.PHONY: $(tasks) test-debug install uninstall clean
+.PHONY: $(tasks) test-debug fuzz mutants install uninstall clean

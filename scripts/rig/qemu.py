@@ -23,6 +23,9 @@ KVM_CREATE_VM = 0xAE01
 KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check norandmaps"
 )
+# Soft-RoCE frees packets with interrupts off, which lockdep reports if their pages are from a page
+# pool. Without mergeable buffers, virtio-net uses none.
+NIC = "romfile=" + (",mrg_rxbuf=off,host_mtu=9000" if host.DEBUG_KERNEL else "")
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def start_guest(number: int, size: int, driver: str, machine: Machine) -> None:
         listens = size == 2 and number == 1
         options += [
             _stream(f"net{net}", f"net{net}-{2 if listens else number}", listens=listens),
-            f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},romfile=",
+            f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},{NIC}",
         ]
     _start(name, options, "-kernel", str(host.kernel().image), "-append", words)
 

@@ -171,3 +171,12 @@ def one_pair_in_ci(first: str) -> pytest.MarkDecorator:
     """Runs a test with all three pairs of drivers, two of them only in `make test-long`."""
     others = (long(pair) for pair in PAIRS if pair != first)
     return pytest.mark.parametrize("drivers", [first, *others])
+
+
+@contextmanager
+def repeating(guest: Guest, text: str) -> Iterator[None]:
+    """Runs shell text over and over during a block."""
+    job = guest.start(f"until [ -e /run/stop ]; do\n{text}\ndone\nrm /run/stop")
+    yield
+    guest.run(": >/run/stop")
+    job.output()

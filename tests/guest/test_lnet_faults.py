@@ -107,15 +107,10 @@ def test_fault_21_both_ends_dial_at_once(pair: list[Guest]) -> None:
 def test_fault_23_peer_restarts(pair: list[Guest], rounds: int) -> None:
     pinger, restarter = pair
     checks.up_with_short_timeout(pair)
-    pings = pinger.start(f"""
-        until [ -e /run/stop ]; do lctl ping {restarter.nid} 2000 >/dev/null 2>&1 || true; done
-        rm /run/stop
-    """)
-    for _ in range(rounds):
-        checks.eventually("the pings come through", lambda: driver.queue_pairs(restarter, pinger))
-        restarter.run(f"lnetctl lnet unconfigure\nrmmod {LND}\n{lnet.LNETCTL_UP}")
-    pinger.run(": >/run/stop")
-    pings.output()
+    with checks.repeating(pinger, f"lctl ping {restarter.nid} 2000 >/dev/null 2>&1 || true"):
+        for _ in range(rounds):
+            checks.eventually("pings arrive", lambda: driver.queue_pairs(restarter, pinger))
+            restarter.run(f"lnetctl lnet unconfigure\nrmmod {LND}\n{lnet.LNETCTL_UP}")
     checks.eventually("the peer answers", lambda: lnet.ping(pinger, restarter.nid))
     checks.eventually(
         "the old connections are gone",

@@ -38,7 +38,10 @@ def lst_load(client: Guest, server: Guest) -> Iterator[None]:
     checks.up_with_short_timeout([client, server])
     lst.load([client, server])
     session = checks.start_endless_lst(client, server, "64k")
-    yield
+    # A slot of a batch stops at its first error.
+    again = " ".join(f"lst run {batch.name} >/dev/null || true;" for batch in session.unfinished)
+    with checks.repeating(client, f"{lst.ENVIRONMENT}; {again} sleep 1"):
+        yield
     session.end()
     checks.assert_lst_is_clean(client, server)
     # Lost RPCs count as errors too. Wrong bytes are logged.
@@ -51,21 +54,18 @@ def lst_load(client: Guest, server: Guest) -> Iterator[None]:
 @contextmanager
 def generator_load(client: Guest, server: Guest) -> Iterator[None]:
     generator.up([client, server], f"timeout={checks.SHORT_TIMEOUT}")
-    load = client.start(f"""
-        until [ -e /run/stop ]; do
-            for task in put get; do
-                echo run {server.address} $task size=65536 count=16 concurrency=8 >{CONTROL} ||
-                    sleep 0.2
-                cat {RESULT} || true
-            done
+    runs = f"""
+        for task in put get; do
+            echo run {server.address} $task size=65536 count=16 concurrency=8 >{CONTROL} || sleep 0.2
+            cat {RESULT} >>/run/results
         done
-        rm /run/stop
-    """)
-    yield
-    client.run(": >/run/stop")
-    results = [driver.words(line) for line in load.output().splitlines()]
-    assert {each["corrupt"] for each in results} == {"0"}
-    assert any(each["errors"] != "0" for each in results)
+    """
+    with checks.repeating(client, runs):
+        yield
+    results = map(driver.words, client.run("cat /run/results\nrm /run/results").splitlines())
+    corrupt, errors = zip(*((each["corrupt"], each["errors"]) for each in results), strict=True)
+    assert set(corrupt) == {"0"}
+    assert set(errors) != {"0"}
     checks.eventually("it answers", lambda: generator.run(client, server.address, Work("ping")).ops)
     generator.verify(client, server, *(Work(op, 65536, 16, 8) for op in ("put", "get")))
     driver.unload([client, server])
