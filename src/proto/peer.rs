@@ -275,7 +275,9 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
 
         let attempt = matches!(standing, Standing::Dialling | Standing::Accepting);
         let (alone, connected) = (!self.is_hopeful(), self.count_established() > 0);
-        verdict.failed = self.take_stranded();
+        // A caller whose handshakes overlap and never end would keep the peer hopeful for ever.
+        let overdue = self.waiting.get(0).is_some_and(|old| cx.now >= old.since.after(cx.timeout));
+        verdict.failed = if overdue { self.take_waiting() } else { self.take_stranded() };
         // A stranger's failed attempt loses nothing.
         let in_use = standing != Standing::Accepting || !verdict.failed.is_empty();
         self.history.note(cause, !attempt && !connected, cx.now);

@@ -4,7 +4,7 @@
 
 use super::{channel::Channel, Chore, Connection, Context, Phase};
 use crate::{
-    handshake::{Agreement, Greeting, Offer},
+    handshake::{Agreement, Greeting, Offer, Terms},
     options::Settings,
     storage::Queue,
     wire::{Endpoint, Reject},
@@ -109,7 +109,7 @@ impl<F: Fabric> Connection<F> {
         else {
             return None;
         };
-        agreement.terms.depth = self.open(agreement.terms.depth, cx)?;
+        agreement.terms.depth = self.open(agreement.terms, cx)?;
         self.enter(Side::Listener(agreement), Stage::Handshake, cx);
         Some(agreement.acceptance(cx.checksum))
     }
@@ -176,28 +176,31 @@ impl<F: Fabric> Connection<F> {
     }
 
     fn request(&mut self, mut dial: Dial, cx: &Context) -> Option<Greeting> {
-        dial.offer.terms.depth = self.open(dial.offer.terms.depth, cx)?;
+        dial.offer.terms.depth = self.open(dial.offer.terms, cx)?;
         self.enter(Side::Dialler(dial), Stage::Handshake, cx);
         Some(dial.offer.request(self.local, self.peer, cx.checksum))
     }
 
     /// Creates the queues and returns the depth that they carry, or closes.
-    fn open(&mut self, depth: u8, cx: &Context) -> Option<u8> {
-        match self.create_queues(depth, cx) {
+    fn open(&mut self, terms: Terms, cx: &Context) -> Option<u8> {
+        match self.create_queues(terms, cx) {
             Ok(sizes) => self.sizes = Some(sizes),
             Err(errno) => self.close(Cause::Local("creating a queue pair", errno)),
         }
         self.sizes.map(|sizes| sizes.depth)
     }
 
-    fn create_queues(&mut self, depth: u8, cx: &Context) -> Result<QueueSizes, Errno> {
+    fn create_queues(&mut self, terms: Terms, cx: &Context) -> Result<QueueSizes, Errno> {
         let limits = self.fabric.limits();
-        let mut sizes = QueueSizes::fit(depth, self.settings.concurrent_sends, cx.gather, &limits)
+        let deep_enough = |sizes: &QueueSizes| sizes.depth >= terms.least_depth();
+        let sends = self.settings.concurrent_sends;
+        let mut sizes = QueueSizes::fit(terms.depth, sends, cx.gather, &limits)
+            .filter(deep_enough)
             .ok_or(Errno::EINVAL)?;
         // Devices refuse sizes that are within the limits they advertise.
         while let Err(errno) = self.fabric.open(&sizes) {
             let too_large = matches!(errno, Errno::ENOMEM | Errno::EINVAL);
-            sizes = sizes.smaller().filter(|_| too_large).ok_or(errno)?;
+            sizes = sizes.smaller().filter(|next| too_large && deep_enough(next)).ok_or(errno)?;
         }
         self.arrived = Queue::with_capacity(sizes.receives().into()).map_err(|_| Errno::ENOMEM)?;
         (0..sizes.receives()).try_for_each(|buffer| self.fabric.post_receive(BufferId(buffer)))?;

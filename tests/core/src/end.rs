@@ -2,17 +2,25 @@
 
 //! One end of a connection: the core, driven as the kernel drives it, under a checking host.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use proto::{
     handshake::{Agreement, Greeting, Offer, Request},
     options::Settings,
     wire::{Endpoint, Version},
-    Action, Balance, Cause, Chore, CmEvent, CmStep, Connection, Context, Delivery, Dial, Instant,
+    Action, Balance, Cause, Chore, CmEvent, CmStep, Context, Delivery, Dial, FmrPolicy, Instant,
     Nid, Outcome, Outgoing, Refusal, Seconds,
 };
 
-use crate::{Device, Job, Layout, Message, Tag};
+use crate::{
+    check::Ledger,
+    driver::{self, Core, Pools},
+    verbs::{share, Progress, Queue, QueuePair, Remote, Shared},
+    Job, Layout, Link, Message, Profile, Tag,
+};
+
+/// The most that a host gives a peer that lies, which keeps such runs fast.
+const GUARDED_BUFFER: u32 = 70_000;
 
 /// The dialler, 192.0.2.1@o2ib.
 pub const A: Endpoint = Endpoint { nid: Nid(0x0005_0000_c000_0201), incarnation: 0x1112_1314 };
@@ -34,30 +42,37 @@ pub fn settings(depth: u8) -> Settings {
     Settings { depth, high_water, concurrent_sends, fragments: 256, conns_per_peer: 1, tos: None }
 }
 
-/// What an end is made from.
+/// What an end, or a node that runs this driver, is made from.
+#[derive(Clone, Copy, Debug)]
 pub struct Config {
     /// Its settings.
     pub settings: Settings,
-    /// The version that it dials with.
+    /// The version that a lone end dials with.
     pub version: Version,
     /// Its clock and options.
     pub cx: Context,
     /// Its device.
-    pub device: Device,
+    pub profile: Profile,
+    /// Set if sources use the FMR pool.
+    pub fmr: Option<FmrPolicy>,
 }
 
 impl Config {
-    /// The defaults that go with `depth` peer credits.
+    /// The defaults that go with `depth` peer credits, on the strictest device.
     pub fn depth(depth: u8) -> Self {
-        let device = Device::default();
-        Self { settings: settings(depth), version: Version::V2, cx: CONTEXT, device }
+        let (settings, profile) = (settings(depth), Profile::STRICT);
+        Self { settings, version: Version::V2, cx: CONTEXT, profile, fmr: None }
+    }
+
+    fn link(&self) -> Link {
+        Link::new(&share(Pools::new(self.profile, self.fmr, 0).bottomless()))
     }
 }
 
 /// A connection and its host.
 pub struct End {
     /// The code under test.
-    pub core: Connection<Device>,
+    pub core: Core,
     /// Its clock and options.
     pub cx: Context,
     /// The shape of the host's next buffers.
@@ -68,13 +83,15 @@ pub struct End {
     pub agreement: Option<Agreement>,
     /// Why it ended, once it is torn down.
     pub cause: Option<Cause>,
+    /// How many work requests that flushed.
+    pub flushed: u32,
     parked: VecDeque<Delivery>,
-    outcomes: BTreeMap<Tag, Option<Outcome>>,
+    ledger: Ledger,
     next_tag: Tag,
 }
 
 impl End {
-    fn new(core: Connection<Device>, cx: Context, next_tag: Tag) -> Self {
+    fn new(core: Core, cx: Context, next_tag: Tag) -> Self {
         Self {
             core,
             cx,
@@ -82,18 +99,20 @@ impl End {
             parking: false,
             agreement: None,
             cause: None,
+            flushed: 0,
             parked: VecDeque::new(),
-            outcomes: BTreeMap::new(),
+            ledger: Ledger::default(),
             next_tag,
         }
     }
 
     /// [`A`], about to dial [`B`].
-    pub fn dialler(Config { settings, version, cx, device }: Config) -> Self {
+    pub fn dialler(config: Config) -> Self {
+        let Config { settings, version, cx, .. } = config;
         let mut offer = Offer::new(&settings);
         offer.terms.version = version;
         let dial = Dial { offer, not_before: cx.now, give_up: cx.now.after(cx.timeout) };
-        Self::new(Connection::dial(device, A, B.nid, settings, dial), cx, 1_000_000)
+        Self::new(Core::dial(config.link(), A, B.nid, settings, dial), cx, 1_000_000)
     }
 
     /// Resolves the address and the route, and returns the CONNREQ if it comes to one.
@@ -108,16 +127,26 @@ impl End {
 
     /// [`B`], given an acceptable `request`, and its CONNACK if it could make its queues.
     pub fn listener(config: Config, request: &[u8]) -> (Self, Option<Greeting>) {
-        let Config { settings, cx, device, .. } = config;
+        let Config { settings, cx, .. } = config;
         let agreement = Request::parse(request, 1023, true).unwrap().judge(B, &settings).unwrap();
-        let mut core = Connection::answer_call(device, agreement, settings, &cx);
-        let answer = core.accept(&cx);
+        let mut core = Core::answer_call(config.link(), agreement, settings, &cx);
+        let answer = driver::accept(&mut core, &cx);
         (Self::new(core, cx, 2_000_000), answer)
     }
 
-    /// Its device.
-    pub fn device(&mut self) -> &mut Device {
+    /// Its means.
+    pub fn link(&mut self) -> &mut Link {
         self.core.fabric()
+    }
+
+    /// Its queue pair.
+    pub fn queue_pair(&mut self) -> Shared<QueuePair> {
+        self.link().queue_pair().expect("it has no queue pair").clone()
+    }
+
+    /// Stops trusting the tags, lengths and bytes that come from the peer.
+    pub(crate) fn distrust_peer(&mut self) {
+        self.ledger.peer_lies = true;
     }
 
     /// Its credits.
@@ -127,7 +156,7 @@ impl End {
 
     /// Passes on an event from the connection manager.
     pub fn event(&mut self, event: CmEvent<'_>) -> CmStep {
-        self.core.cm_event(event, &self.cx)
+        driver::cm_event(&mut self.core, event, &self.cx)
     }
 
     /// Starts a job.
@@ -137,22 +166,21 @@ impl End {
 
     /// Starts a job that has been waiting for a connection.
     pub fn send_since(&mut self, job: Job, since: Instant) -> Tag {
-        let tag = self.next_tag;
-        self.next_tag += 1;
-        let message = self.lend(Message::request(tag, job, self.layout));
+        let tag = self.new_tag();
+        let message = self.ledger.lend(Message::request(tag, job, self.layout));
         let outgoing = Outgoing { message, carrier: job.carrier, since };
         match self.core.send(outgoing, &self.cx) {
             Ok(()) => {}
-            Err(Refusal::Failed(message, outcome)) => self.finish(message, outcome),
+            Err(Refusal::Failed(message, outcome)) => self.ledger.finalize(message, outcome),
             // The kernel would try another connection.
-            Err(Refusal::Closed(_)) => _ = self.outcomes.remove(&tag),
+            Err(Refusal::Closed(outgoing)) => self.ledger.withdraw(outgoing.message),
         }
         tag
     }
 
     /// How this end's message for a job ended, if it has one and that has ended.
     pub fn outcome(&self, tag: Tag) -> Option<Outcome> {
-        *self.outcomes.get(&tag)?
+        self.ledger.outcome(tag)
     }
 
     /// How many deliveries the host is keeping.
@@ -165,22 +193,21 @@ impl End {
         self.parked.remove(index).map(|delivery| self.answer(delivery)).is_some()
     }
 
-    /// Polls one send completion, if there is one.
-    pub fn poll_chain(&mut self) -> bool {
-        let completed = self.device().poll_chain();
+    /// Runs one work request, if there is one. Credits must keep the receiver ready.
+    pub fn execute(&mut self, remote: &mut impl Remote) -> bool {
+        let queue_pair = self.link().queue_pair();
+        let progress = queue_pair.map_or(Progress::Idle, |qp| qp.borrow_mut().execute(remote));
+        assert_ne!(progress, Progress::NotReady, "a message found no receive posted");
+        progress != Progress::Idle
+    }
+
+    /// Polls one completion of `queue`, if there is one.
+    pub fn poll(&mut self, queue: Queue) -> bool {
+        let completed = driver::complete(&mut self.core, queue, &self.cx);
         if completed {
-            self.core.chain_completed(&self.cx);
             self.act();
         }
         completed
-    }
-
-    /// Polls one receive completion, if there is one.
-    pub fn poll_receive(&mut self) -> bool {
-        let Some(buffer) = self.device().poll_receive() else { return false };
-        self.core.received(buffer, &self.cx);
-        self.act();
-        true
     }
 
     /// Runs the worker, but only if the core has asked for it, so that a lost wake-up shows.
@@ -195,9 +222,8 @@ impl End {
                     assert_eq!(self.agreement.replace(agreement), None, "established twice");
                 }
                 Chore::Teardown => {
-                    self.device().destroy();
-                    let ending = self.core.torn_down().expect("torn down twice");
-                    self.cause = Some(ending.cause);
+                    let ending = driver::tear_down(&mut self.core, &self.cx);
+                    (self.cause, self.flushed) = (Some(ending.cause), ending.flushed);
                 }
             }
         }
@@ -205,18 +231,21 @@ impl End {
         true
     }
 
-    /// Panics unless every message has come back and nothing is mapped.
+    /// Checks that every message has come back, nothing is mapped and no credit is lost.
     pub fn check_idle(&mut self) {
-        let stuck = self.outcomes.iter().find(|(_, outcome)| outcome.is_none());
-        assert_eq!(stuck, None, "a message never finished: {:?}", self.core.status());
-        assert_eq!(self.core.status().transfers, 0, "transfers left over");
-        self.device().check_idle();
+        self.ledger.check_idle();
+        driver::check_at_rest(&mut self.core, self.parked.len());
+    }
+
+    fn new_tag(&mut self) -> Tag {
+        self.next_tag += 1;
+        self.next_tag - 1
     }
 
     fn act(&mut self) {
         while let Some(action) = self.core.next_action(&self.cx) {
             match action {
-                Action::Finish(message, outcome) => self.finish(message, outcome),
+                Action::Finish(message, outcome) => self.ledger.finalize(message, outcome),
                 Action::Deliver(delivery) if self.parking => self.parked.push_back(delivery),
                 Action::Deliver(delivery) => self.answer(delivery),
             }
@@ -224,20 +253,14 @@ impl End {
     }
 
     fn answer(&mut self, Delivery { header, carrier, ticket }: Delivery) {
-        let message = Message::answer(header, carrier, self.layout).map(|new| self.lend(new));
-        if let Some((message, outcome)) = self.core.answer(ticket, message, &self.cx) {
-            self.finish(message, outcome);
+        let (mut tag, mut len) = Job::read(&header);
+        if self.ledger.peer_lies {
+            (tag, len) = (self.new_tag(), len.map(|len| len.min(GUARDED_BUFFER)));
         }
-    }
-
-    fn lend(&mut self, message: Message) -> Message {
-        assert_eq!(self.outcomes.insert(message.tag, None), None, "delivered twice");
-        message
-    }
-
-    /// Taking the message by value is what rules out a second finish.
-    fn finish(&mut self, message: Message, outcome: Outcome) {
-        message.check(outcome);
-        self.outcomes.insert(message.tag, Some(outcome));
+        let message =
+            len.map(|len| self.ledger.lend(Message::answer(tag, carrier, len, self.layout)));
+        if let Some((message, outcome)) = self.core.answer(ticket, message, &self.cx) {
+            self.ledger.finalize(message, outcome);
+        }
     }
 }

@@ -1,27 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs the protocol core in memory, on a virtual clock.
+//! Runs the protocol core in memory, on a virtual clock. `Documentation/simulator.md` is the manual.
 //!
-//! A [`Device`] panics on anything that some real device refuses. An [`End`] drives a connection
-//! as the kernel does, and checks every message that comes back. A [`Pair`] joins two ends; a
-//! [`Script`] joins one to a peer whose bytes are written by hand.
+//! Everything stands on the hardware of [`verbs`]. An [`End`] drives one connection step by step,
+//! as the kernel does. A [`Pair`] joins two ends, and a [`Script`] joins one to a peer whose bytes
+//! are written by hand. A [`cluster`] has whole nodes, some of them [`lustre`]'s, and faults;
+//! [`seeds`] makes one from a number.
 
 #![forbid(unsafe_code)]
 
-mod device;
+mod check;
+pub mod cluster;
+mod driver;
 mod end;
+pub mod fuzz;
 mod heap;
+pub mod lustre;
 mod message;
 mod pair;
 pub mod raw;
-mod region;
+mod report;
 mod rng;
 mod script;
+pub mod seeds;
+pub mod verbs;
 
-pub use device::{Call, Device, Remote};
+pub use driver::{Call, Core, Link};
 pub use end::{settings, Config, End, A, B, CONTEXT};
 pub use heap::Heap;
 pub use message::{pattern, Job, Layout, Message, Tag, MIB};
 pub use pair::{failed_send, Move, Pair};
+pub use report::{findings, trace};
 pub use rng::Rng;
 pub use script::Script;
+pub use verbs::Profile;

@@ -2,63 +2,55 @@
 
 //! LNet messages whose every byte can be checked.
 
-use std::{cell::RefCell, rc::Rc};
-
-use proto::{
-    wire::{Fragment, Header, Operation},
-    Carrier, Nid, Outcome, Role,
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::LazyLock,
 };
 
-use crate::Rng;
+use proto::{wire::Header, Carrier, Role};
+
+use crate::{driver::Dma, report::require, Rng};
 
 /// The longest LNet payload.
 pub const MIB: u32 = 1 << 20;
-const PAGE: u32 = 4096;
+pub(crate) const PAGE: u32 = 4096;
 /// What a sink holds until it is written.
-const BLANK: u8 = 0xee;
+pub(crate) const BLANK: u8 = 0xee;
 const DROP: u32 = u32::MAX;
 
-/// Names a job on both of its ends, and seeds its payload.
+/// Names a job on both of its ends, and chooses its payload.
 pub type Tag = u32;
 
-pub(crate) type Memory = Rc<RefCell<Vec<u8>>>;
+/// Payloads are cut from this, which makes them as cheap as a copy.
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let (mut rng, mut noise) = (Rng(0), Vec::new());
+    while noise.len() < (MIB + PAYLOADS) as usize {
+        noise.extend_from_slice(&rng.bits().to_le_bytes());
+    }
+    noise
+});
+/// How many different payloads there are. A prime, so that tags of different nodes rarely share one.
+const PAYLOADS: u32 = 65_521;
+
+pub(crate) fn payload(tag: Tag, len: u32) -> &'static [u8] {
+    &NOISE[(tag % PAYLOADS * 7919 % PAYLOADS) as usize..][..len as usize]
+}
 
 /// The first `len` bytes of the payload of `tag`. No two stretches are alike.
 pub fn pattern(tag: Tag, len: u32) -> Vec<u8> {
-    let mut rng = Rng(tag.into());
-    let mut bytes = vec![0; len.next_multiple_of(8) as usize];
-    bytes.chunks_exact_mut(8).for_each(|word| word.copy_from_slice(&rng.bits().to_le_bytes()));
-    bytes.truncate(len as usize);
-    bytes
+    payload(tag, len).to_vec()
 }
 
 /// How a buffer lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// In one stretch.
+    /// In adjacent pages, which a device may merge.
     Contiguous,
     /// In scattered pages, starting this far into the first.
     Pages(u32),
-    /// In pieces of this size, with gaps that no region can cover.
+    /// In pieces of this size, each starting a page. Unless they are whole pages, that leaves gaps.
     Gaps(u32),
-}
-
-impl Layout {
-    fn runs(self, mut len: u32) -> Vec<Fragment> {
-        let (mut offset, piece) = match self {
-            Self::Contiguous => (0, len),
-            Self::Pages(offset) => (offset, PAGE),
-            Self::Gaps(piece) => (0, piece),
-        };
-        let mut runs = Vec::new();
-        while len > 0 {
-            let address = ((runs.len() as u64 + 1) << 32) + u64::from(offset);
-            let run = Fragment { address, len: len.min(piece - offset) };
-            (len, offset) = (len - run.len, 0);
-            runs.push(run);
-        }
-        runs
-    }
 }
 
 /// One exchange. The LNet header tells the receiver how to answer it.
@@ -100,67 +92,79 @@ impl Job {
 
     /// Its LNet header.
     pub fn header(&self, tag: Tag) -> Header {
-        let mut detail = [0; Header::DETAIL_LEN];
-        detail[..4].copy_from_slice(&tag.to_le_bytes());
-        detail[4..8].copy_from_slice(&self.matched.unwrap_or(DROP).to_le_bytes());
-        let (operation, len) = match self.carrier {
-            Carrier::Get => (Operation::Get, 0),
-            _ => (Operation::Put, self.len),
-        };
-        Header::new(Nid(1), Nid(2), operation, len, &detail)
+        let (operation, len) = if self.carrier == Carrier::Get { (2, 0) } else { (1, self.len) };
+        let mut bytes = [0; Header::LEN];
+        for (at, word) in
+            [(24, operation), (28, len), (32, tag), (36, self.matched.unwrap_or(DROP))]
+        {
+            bytes[at..at + 4].copy_from_slice(&word.to_le_bytes());
+        }
+        Header(bytes)
+    }
+
+    /// The tag and the size of the receiver's buffer, as `header` gives them.
+    pub(crate) fn read(header: &Header) -> (Tag, Option<u32>) {
+        let word = |at: usize| u32::from_le_bytes(header.0[at..at + 4].try_into().unwrap());
+        (word(32), Some(word(36)).filter(|len| *len != DROP))
     }
 }
 
-/// A buffer that the host has lent to a connection.
+/// A message's memory, which a device can go on pointing at.
+pub(crate) struct Pages {
+    pub(crate) bytes: RefCell<Vec<u8>>,
+    pub(crate) mapped: Cell<bool>,
+    pub(crate) finalized: Cell<bool>,
+    /// Each region that lets a peer write to them holds a clone.
+    pub(crate) openings: Rc<()>,
+}
+
+impl Pages {
+    /// A write by the device.
+    pub(crate) fn write(&self, at: usize, bytes: &[u8]) {
+        require!(!self.finalized.get(), "a write landed after its message was finalized");
+        require!(self.mapped.get(), "a write landed in pages that are not mapped");
+        self.bytes.borrow_mut()[at..at + bytes.len()].copy_from_slice(bytes);
+    }
+}
+
+/// A buffer that the host has lent to a driver.
 pub struct Message {
     pub(crate) tag: Tag,
     pub(crate) header: Header,
     pub(crate) role: Role,
-    pub(crate) memory: Memory,
     pub(crate) layout: Layout,
-    pub(crate) runs: Vec<Fragment>,
-    pub(crate) mapped: bool,
-    pub(crate) region: Option<usize>,
+    pub(crate) pages: Rc<Pages>,
+    pub(crate) dma: Option<Dma>,
 }
 
 impl Message {
     fn new(tag: Tag, header: Header, role: Role, len: u32, layout: Layout) -> Self {
-        let memory = Rc::new(RefCell::new(match role {
+        let bytes = match role {
             Role::Source => pattern(tag, len),
             Role::Sink => vec![BLANK; len as usize],
-        }));
-        let runs = layout.runs(len);
-        Self { tag, header, role, memory, layout, runs, mapped: false, region: None }
+        };
+        let pages = Pages {
+            bytes: RefCell::new(bytes),
+            mapped: Cell::new(false),
+            finalized: Cell::new(false),
+            openings: Rc::new(()),
+        };
+        Self { tag, header, role, layout, pages: Rc::new(pages), dma: None }
     }
 
-    pub(crate) fn request(tag: Tag, job: Job, layout: Layout) -> Self {
+    /// The sender's buffer for `job`.
+    pub fn request(tag: Tag, job: Job, layout: Layout) -> Self {
         let role = if job.carrier == Carrier::Get { Role::Sink } else { Role::Source };
         Self::new(tag, job.header(tag), role, job.len, layout)
     }
 
-    pub(crate) fn answer(header: Header, carrier: Carrier, layout: Layout) -> Option<Self> {
-        let word = |at: usize| u32::from_le_bytes(header.detail()[at..at + 4].try_into().unwrap());
+    /// The receiver's buffer for a job that came by `carrier`.
+    pub(crate) fn answer(tag: Tag, carrier: Carrier, len: u32, layout: Layout) -> Self {
         let role = if carrier == Carrier::Get { Role::Source } else { Role::Sink };
-        (word(4) != DROP).then(|| Self::new(word(0), header, role, word(4), layout))
+        Self::new(tag, Header([0; Header::LEN]), role, len, layout)
     }
 
     pub(crate) fn len(&self) -> u32 {
-        self.memory.borrow().len() as u32
-    }
-
-    /// The one stretch that a region makes of it.
-    pub(crate) fn span(&self) -> Fragment {
-        Fragment { address: self.runs[0].address, len: self.len() }
-    }
-
-    /// Panics unless it is fit to go back to the host with `outcome`.
-    pub(crate) fn check(&self, outcome: Outcome) {
-        let tag = self.tag;
-        assert!(!self.mapped, "message {tag} finished while mapped");
-        if let (Role::Sink, Outcome::Done { received }) = (self.role, outcome) {
-            let mut expected = pattern(tag, received);
-            expected.resize(self.len().max(received) as usize, BLANK);
-            assert!(*self.memory.borrow() == expected, "sink {tag} holds the wrong bytes");
-        }
+        self.pages.bytes.borrow().len() as u32
     }
 }

@@ -6,7 +6,7 @@ use std::mem;
 
 use proto::{CmEvent, Failure, Verb, WcStatus};
 
-use crate::{Config, End};
+use crate::{verbs::Queue, Config, End};
 
 /// More steps than any test needs without new input.
 pub(crate) const LIVELOCK: usize = 200_000;
@@ -77,20 +77,14 @@ impl Pair {
     pub fn step(&mut self, side: usize, what: Move) -> bool {
         let (near, far) =
             if side == 0 { (&mut self.a, &mut self.b) } else { (&mut self.b, &mut self.a) };
-        let gone = far.device().is_destroyed();
         match what {
-            Move::Execute if gone => {
-                if near.device().has_work() {
-                    near.core.request_failed(failed_send(WcStatus::RETRY_EXC_ERR));
-                }
-                false
-            }
-            Move::Execute => near.device().execute(far.device()),
-            Move::PollChain => near.poll_chain(),
-            Move::PollReceive => near.poll_receive(),
+            Move::Execute => near.execute(&mut *far.queue_pair().borrow_mut()),
+            Move::PollChain => near.poll(Queue::Send),
+            Move::PollReceive => near.poll(Queue::Receive),
             Move::Work => near.work(),
             Move::Hangup => {
-                let news = gone && !mem::replace(&mut self.hung_up[side], true);
+                let news =
+                    far.link().is_destroyed() && !mem::replace(&mut self.hung_up[side], true);
                 news.then(|| near.event(CmEvent::Disconnected)).is_some()
             }
         }
@@ -113,7 +107,7 @@ impl Pair {
         assert!(self.run(LIVELOCK), "the connection never goes quiet");
     }
 
-    /// Settles, then panics unless every message has come back and nothing is mapped.
+    /// Settles, then checks that both ends are idle.
     pub fn finish(&mut self) {
         self.settle();
         self.a.check_idle();

@@ -12,7 +12,8 @@ use proto::{
 use crate::{
     pair::LIVELOCK,
     raw::{field, kind, Pen},
-    Config, End, Remote, A, B,
+    verbs::{Queue, Remote, Response},
+    Config, End, A, B,
 };
 
 const KEY: u32 = 0xcafe_0142;
@@ -24,7 +25,7 @@ struct Puppet {
 }
 
 impl Remote for Puppet {
-    fn on_write(&mut self, to: Window, bytes: &[u8]) {
+    fn on_write(&mut self, to: Window, bytes: &[u8]) -> Response {
         assert_eq!(to.key, KEY, "wrong key");
         let (fragment, memory) = (self.sink.iter_mut())
             .rfind(|(fragment, _)| fragment.address <= to.fragment.address)
@@ -32,11 +33,13 @@ impl Remote for Puppet {
         let start = (to.fragment.address - fragment.address) as usize;
         let target = memory.get_mut(start..start + bytes.len());
         target.expect("write past a fragment").copy_from_slice(bytes);
+        Response::Ack
     }
 
-    fn on_send(&mut self, bytes: &[u8]) {
+    fn on_send(&mut self, bytes: &[u8]) -> Response {
         assert_eq!(field(bytes, 8, 4), bytes.len() as u64, "ibm_nob is not the length sent");
         self.inbox.push_back(bytes.to_vec());
+        Response::Ack
     }
 }
 
@@ -68,8 +71,9 @@ impl Script {
     /// Runs until nothing is left to do.
     pub fn settle(&mut self) {
         let Self { end, puppet, .. } = self;
-        let mut step =
-            || end.poll_receive() || end.work() || end.device().execute(puppet) || end.poll_chain();
+        let mut step = || {
+            end.poll(Queue::Receive) || end.work() || end.execute(puppet) || end.poll(Queue::Send)
+        };
         assert!((0..LIVELOCK).any(|_| !step()), "the connection never goes quiet");
     }
 
@@ -79,9 +83,14 @@ impl Script {
         self.settle();
     }
 
+    /// Sends a message from the peer.
+    pub fn tell(&mut self, message: Vec<u8>) {
+        assert_eq!(self.end.queue_pair().borrow_mut().on_send(&message), Response::Ack);
+    }
+
     /// Sends a message from the peer, and settles.
     pub fn say(&mut self, message: Vec<u8>) {
-        self.end.device().on_send(&message);
+        self.tell(message);
         self.settle();
     }
 
@@ -120,12 +129,12 @@ impl Script {
     }
 
     /// Writes `bytes` to the sink whose descriptor lies at an offset in `message`.
-    pub fn fill(&mut self, message: &[u8], at: usize, bytes: &[u8]) {
+    pub fn fill(&mut self, message: &[u8], at: usize, bytes: &[u8]) -> Response {
         assert_eq!(field(message, at + 4, 4), 1, "only one fragment suits every peer");
         let (key, len) = (field(message, at, 4) as u32, field(message, at + 8, 4) as u32);
         assert!(bytes.len() <= len as usize, "the sink is too small");
-        let fragment = Fragment { address: field(message, at + 12, 8), len };
-        self.end.device().on_write(Window { key, fragment }, bytes);
+        let fragment = Fragment { address: field(message, at + 12, 8), len: bytes.len() as u32 };
+        self.end.queue_pair().borrow_mut().on_write(Window { key, fragment }, bytes)
     }
 }
 

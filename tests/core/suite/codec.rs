@@ -2,13 +2,10 @@
 
 //! The wire format, against literal bytes.
 
-use proto::{
-    handshake::Request,
-    wire::{ByteOrder::*, *},
-};
+use proto::wire::{ByteOrder::*, *};
 use sim::{
     raw::{kind, Pen},
-    Rng, A, B,
+    A, B,
 };
 
 const HEADER: Header = Header([0x5a; 72]);
@@ -71,7 +68,7 @@ fn vector(index: usize, order: ByteOrder) -> Vec<u8> {
     })
 }
 
-fn vectors() -> impl Iterator<Item = (usize, ByteOrder, Vec<u8>)> {
+pub(crate) fn vectors() -> impl Iterator<Item = (usize, ByteOrder, Vec<u8>)> {
     (0..10).flat_map(|index| [Little, Big].map(|order| (index, order, vector(index, order))))
 }
 
@@ -209,27 +206,4 @@ fn the_total_of_257_huge_fragments_does_not_wrap() {
     let bytes = pen.message(kind::PUT_ACK, &[&[0; 16], &sink]);
     let sink = sink_of(&Message::parse(&bytes).unwrap()).unwrap();
     assert_eq!(sink.total_len(&bytes), 257 * u64::from(u32::MAX));
-}
-
-#[test]
-fn no_input_panics_a_parser() {
-    let (mut rng, vectors) = (Rng(1), vectors().collect::<Vec<_>>());
-    let mut parsed = 0;
-    for (_, _, vector) in vectors.iter().cycle().take(100_000) {
-        let mut bytes = vector.clone();
-        for _ in 0..rng.below(6) {
-            let (at, any) = (rng.below(bytes.len() as u32) as usize, rng.bits() as u8);
-            bytes[at] = rng.pick(&[0, 1, 0xff, any]);
-        }
-        if rng.one_in(4) {
-            bytes.resize(rng.below(300) as usize, rng.bits() as u8);
-        }
-        _ = Reject::parse(&bytes);
-        _ = Request::parse(&bytes, 0, false).map(|request| request.judge(B, &sim::settings(8)));
-        if let Ok(message) = Message::parse(&bytes) {
-            assert!(sink_of(&message).is_none_or(|sink| sink.fragment(&bytes, 0).is_some()));
-            parsed += 1;
-        }
-    }
-    assert!((20_000..80_000).contains(&parsed), "{parsed} parsed: the inputs test too little");
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Flow control. The device panics if a message ever finds no receive.
+//! Flow control. A test fails if a message ever finds no receive.
 
 use proto::wire::Version;
 use sim::{
@@ -26,7 +26,7 @@ fn version_1() -> Script {
 
 #[test]
 fn receives_for_requests_replies_and_two_noops_are_posted() {
-    assert_eq!(Script::new().end.device().receives_posted(), 18);
+    assert_eq!(Script::new().end.link().receives_posted(), 18);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn at_most_two_noops_are_in_flight() {
         pair.a.core.resume(&pair.a.cx);
     }
     while pair.step(0, sim::Move::Execute) {}
-    assert_eq!(pair.b.device().receives_posted(), 18 - 2);
+    assert_eq!(pair.b.link().receives_posted(), 18 - 2);
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn a_message_that_never_gets_a_credit_is_a_local_timeout() {
 #[test]
 fn a_sink_that_never_gets_a_region_is_a_local_timeout() {
     let mut script = Script::new();
-    script.end.device().region_limit = Some(0);
+    script.end.link().region_limit = Some(0);
     let tag = script.end.send(Job::get(8192));
     times_out(script, tag, Wait::Resources, Health::LocalTimeout);
 }
@@ -79,7 +79,7 @@ fn the_deadline_of_a_put_starts_again_at_its_ack() {
     let tag = script.end.send(Job::put(8192));
     let request = script.hear(PUT_REQ);
     script.wait(40);
-    script.end.device().no_tables = true;
+    script.end.link().no_tables = true;
     let sink = script.open_sink(8192, 1);
     script.say(script.pen.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
     times_out(script, tag, Wait::Resources, Health::LocalTimeout);

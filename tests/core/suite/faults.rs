@@ -2,8 +2,8 @@
 
 //! Empty pools, failing calls, and closing at any moment.
 
-use proto::{Cause, Errno, Health, Outcome};
-use sim::{Call, Heap, Job, Move, Pair, Script, Tag, MIB};
+use proto::{BufferId, Cause, CmEvent, Errno, Health, Outcome, WcStatus};
+use sim::{failed_send, findings, Call, Config, Heap, Job, Move, Pair, Script, Tag, MIB};
 
 use crate::{failed, received, SENT};
 
@@ -15,7 +15,7 @@ fn mixed_traffic(pair: &mut Pair) -> Vec<Tag> {
 #[test]
 fn a_source_does_without_a_region() {
     let mut pair = Pair::new(8);
-    pair.a.device().region_limit = Some(0);
+    pair.a.link().region_limit = Some(0);
     let tag = pair.a.send(Job::put(MIB));
     pair.finish();
     assert_eq!(pair.b.outcome(tag), received(MIB));
@@ -24,11 +24,11 @@ fn a_source_does_without_a_region() {
 #[test]
 fn a_sink_waits_for_its_pool_without_holding_up_other_traffic() {
     let mut pair = Pair::new(8);
-    pair.b.device().region_limit = Some(0);
+    pair.b.link().region_limit = Some(0);
     let [put, get] = [Job::put(8192), Job::get(8192)].map(|job| pair.a.send(job));
     pair.settle();
     assert_eq!((pair.b.outcome(put), pair.a.outcome(get)), (None, received(8192)));
-    pair.b.device().region_limit = None;
+    pair.b.link().region_limit = None;
     pair.b.core.resume(&pair.b.cx);
     pair.finish();
     assert_eq!(pair.b.outcome(put), received(8192));
@@ -37,23 +37,26 @@ fn a_sink_waits_for_its_pool_without_holding_up_other_traffic() {
 #[test]
 fn one_region_at_each_end_is_enough() {
     let mut pair = Pair::new(8);
-    (0..2).for_each(|side| pair.end(side).device().region_limit = Some(1));
+    (0..2).for_each(|side| pair.end(side).link().region_limit = Some(1));
     let tags: Vec<_> = (0..10).flat_map(|_| mixed_traffic(&mut pair)).collect();
     pair.finish();
     assert!(tags.iter().all(|tag| matches!(pair.a.outcome(*tag), Some(Outcome::Done { .. }))));
 }
 
 #[test]
-fn a_failed_mapping_fails_only_its_message_and_the_peer_is_told() {
+fn fault_04_a_failed_mapping_fails_only_its_message_and_the_peer_is_told() {
     let [local, remote] = [Health::LocalError, Health::RemoteError].map(|h| failed(Errno::EIO, h));
-    for (job, side, expected) in [
-        (Job::put(8192), 0, [local, remote]),
-        (Job::put(8192), 1, [remote, local]),
-        (Job::get(8192), 0, [local, None]),
-        (Job::get(8192), 1, [remote, local]),
+    for (call, job, side, expected) in [
+        (Call::Map, Job::put(8192), 0, [local, remote]),
+        (Call::Map, Job::put(8192), 1, [remote, local]),
+        (Call::Map, Job::get(8192), 0, [local, None]),
+        (Call::Map, Job::get(8192), 1, [remote, local]),
+        // A region that covers less than was asked.
+        (Call::Attach, Job::put(8192), 1, [remote, local]),
+        (Call::Attach, Job::get(8192), 0, [local, None]),
     ] {
         let mut pair = Pair::new(8);
-        pair.end(side).device().fault = Some((Call::Map, 0));
+        pair.end(side).link().fault = Some((call, 0));
         let [first, second] = [job; 2].map(|job| pair.a.send(job));
         pair.finish();
         assert_eq!([pair.a.outcome(first), pair.b.outcome(first)], expected);
@@ -66,10 +69,10 @@ fn each_device_call_may_fail_and_only_a_failed_post_closes() {
     for call in Call::ALL {
         for successes in 0.. {
             let mut pair = Pair::new(2);
-            pair.a.device().fault = Some((call, successes));
+            pair.a.link().fault = Some((call, successes));
             mixed_traffic(&mut pair);
             pair.finish();
-            if pair.a.device().fault.is_some() {
+            if pair.a.link().fault.is_some() {
                 assert!(successes > 0, "{call:?} was never made");
                 break;
             }
@@ -82,7 +85,7 @@ fn each_device_call_may_fail_and_only_a_failed_post_closes() {
 }
 
 #[test]
-fn without_memory_a_backlog_is_refused_and_the_rest_moves() {
+fn fault_35_without_memory_a_backlog_is_refused_and_the_rest_moves() {
     let mut pair = Pair::new(8);
     Heap::allow(0);
     let tags: Vec<_> = (0..100).map(|_| [0, 1].map(|s| pair.end(s).send(Job::put(5000)))).collect();
@@ -94,7 +97,7 @@ fn without_memory_a_backlog_is_refused_and_the_rest_moves() {
 }
 
 #[test]
-fn closing_at_any_step_returns_every_message() {
+fn fault_28_closing_at_any_step_returns_every_message() {
     // Completions may still be polled between the close and the teardown.
     for (side, late_polls) in [(0, 0), (1, 0), (0, 20), (1, 20)] {
         for steps in 0.. {
@@ -162,4 +165,65 @@ fn without_memory_a_backlog_leaves_room_for_requests_that_overtake_completions()
     pair.settle();
     Heap::allow(usize::MAX);
     assert_eq!((pair.a.cause, pair.b.outcome(gets[15])), (None, received(5000)));
+}
+
+#[test]
+fn fault_28_a_close_during_the_handshake_takes_no_message_and_stays_closed() {
+    for polls in 0..3 {
+        let mut pair = Pair::half_open(Config::depth(8), Config::depth(8));
+        let early = [Job::immediate(8), Job::get(8192)].map(|job| pair.a.send(job));
+        (0..3).for_each(|_| _ = pair.step(0, Move::Execute));
+        (0..polls).for_each(|_| assert!(pair.step(1, Move::PollReceive)));
+        pair.b.event(CmEvent::Disconnected);
+        pair.b.event(CmEvent::Established(&[]));
+        let late = pair.b.send(Job::immediate(8));
+        pair.finish();
+        assert_eq!((pair.b.cause, pair.b.agreement), (Some(Cause::Disconnected), None));
+        assert_eq!([early[0], early[1], late].map(|tag| pair.b.outcome(tag)), [None; 3]);
+        assert!(matches!(pair.a.outcome(early[1]), Some(Outcome::Failed(..))));
+    }
+}
+
+#[test]
+fn fault_27_a_completion_that_nothing_awaits_changes_nothing() {
+    let mut pair = Pair::new(8);
+    for _ in 0..2 {
+        let tag = pair.a.send(Job::put(40_000));
+        pair.finish();
+        pair.a.core.chain_completed(&pair.a.cx);
+        pair.finish();
+        assert_eq!((pair.b.outcome(tag), pair.a.cause), (received(40_000), None));
+    }
+}
+
+#[test]
+fn fault_27_a_completion_of_a_failed_post_reports_no_success() {
+    for job in [Job::immediate(8), Job::put(8192), Job::get(8192)] {
+        let mut pair = Pair::new(8);
+        pair.a.link().fault = Some((Call::Post, 0));
+        let tag = pair.a.send(job);
+        (0..2).for_each(|_| pair.a.core.chain_completed(&pair.a.cx));
+        pair.finish();
+        assert_eq!(pair.a.outcome(tag), failed(Errno::ECONNABORTED, Health::LocalError));
+    }
+}
+
+#[test]
+fn fault_27_a_receive_that_holds_nothing_or_a_poll_error_only_closes() {
+    for buffer in [Some(3), Some(u16::MAX), None] {
+        let mut pair = Pair::new(8);
+        let tag = pair.a.send(Job::get(8192));
+        let found = findings(|| {
+            match buffer {
+                Some(buffer) => pair.a.core.received(BufferId(buffer), &pair.a.cx),
+                None => pair.a.core.request_failed(failed_send(WcStatus::GENERAL_ERR)),
+            }
+            pair.a.work();
+            pair.a.work();
+            pair.finish();
+        });
+        let expected = buffer.map(|_| "read a receive buffer that holds nothing");
+        assert_eq!(found, Vec::from_iter(expected));
+        assert!(pair.a.cause.is_some() && matches!(pair.a.outcome(tag), Some(Outcome::Failed(..))));
+    }
 }

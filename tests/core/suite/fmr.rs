@@ -12,7 +12,7 @@ const POLICY: FmrPolicy = FmrPolicy { size: 256, flush_trigger: 40, caches: true
 
 fn pair(policy: FmrPolicy) -> Pair {
     let mut config = Config::depth(8);
-    config.device.fmr = Some(policy);
+    config.fmr = Some(policy);
     let mut pair = Pair::connect(config, Config::depth(8));
     pair.a.layout = Layout::Pages(0);
     pair
@@ -25,7 +25,8 @@ fn put(pair: &mut Pair, lens: impl IntoIterator<Item = u32>) -> (usize, usize) {
         pair.finish();
         assert_eq!(pair.a.outcome(tag), SENT);
     }
-    (pair.a.device().registrations, pair.a.device().invalidations)
+    let nic = pair.a.link().nic();
+    (nic.registrations, nic.invalidations)
 }
 
 #[test]
@@ -65,4 +66,15 @@ fn a_full_pool_gives_up_its_oldest_region() {
     assert!(dirty.flush());
     assert_eq!(dirty.find(3), None);
     assert_eq!([(); 3].map(|()| dirty.take_due()), [Some('c'), Some('b'), None]);
+}
+
+#[test]
+fn regions_kept_during_a_flush_wait_for_the_next() {
+    let policy = FmrPolicy { flush_trigger: 2, ..POLICY };
+    let mut dirty = DirtyRegions::<char, Heap>::default();
+    assert_eq!((dirty.flush(), dirty.is_due()), (false, false));
+    let started = [('a', 1), ('b', 2), ('c', 3)].map(|(name, at)| dirty.keep(name, at, &policy));
+    assert_eq!((started, dirty.count()), ([Ok(false), Ok(true), Ok(false)], 3));
+    assert_eq!([(); 3].map(|()| dirty.take_due()), [Some('a'), Some('b'), None]);
+    assert_eq!((dirty.find(3), dirty.count()), (Some('c'), 0));
 }

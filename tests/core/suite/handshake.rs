@@ -78,7 +78,7 @@ fn a_request_that_no_retry_can_mend_is_fatal() {
         pen.greeting(CONNACK, 8, 256, 4096),
         pen.greeting(CONNREQ, 0, 256, 4096),
         pen.greeting(CONNREQ, 8, 0, 4096),
-        pen.greeting(CONNREQ, 8, 256, 4097),
+        pen.greeting(CONNREQ, 32, 257, 4097),
     ] {
         assert_eq!(reason(&request), 3, "{request:x?}");
     }
@@ -202,6 +202,8 @@ fn a_rejection_is_read_from_its_data_or_else_from_its_reason() {
         (10, &[0; 148], Cause::StaleQueuePair),
         (28, &[0; 148], Cause::Declined(28)),
         (3, &[], Cause::Declined(3)),
+        (-111, &[], Cause::NoListener),
+        (-111, &[0; 8], Cause::Declined(-111)),
     ] {
         assert_eq!(answered(CmEvent::Rejected(reason, data)).cause, Some(cause));
     }
@@ -214,4 +216,18 @@ fn the_cksum_option_covers_the_handshake() {
     let request = End::dialler(config).request().unwrap();
     assert_ne!(field(&request, 12, 4), 0);
     assert!(judge(&request).is_ok());
+}
+
+#[test]
+fn a_shortage_is_refused_in_the_callers_version_and_only_haggling_is_routine() {
+    use Objection::*;
+    let greeting = Pen { version: 0x11, ..Pen::new(A, B) }.greeting(CONNREQ, 8, 256, 4096);
+    let request = Request::parse(&greeting, 0, true).unwrap();
+    let rejects = [CallerFull, AddressFull, NotReady].map(|why| request.deny(why).reject);
+    assert_eq!(
+        rejects.map(|reject| (reject.version, reject.reason.0, reject.limits.message_size)),
+        [(Version::V1, 2, 4096), (Version::V1, 2, 4096), (Version::V2, 9, 4096)]
+    );
+    assert_eq!([NotReady, Stale, Depth, Fragments].map(Objection::is_routine), [true; 4]);
+    assert_eq!([NoResources, CallerFull, Unprivileged(1)].map(Objection::is_routine), [false; 3]);
 }

@@ -6,16 +6,22 @@
 mod codec;
 mod credits;
 mod deadlines;
+mod devices;
 mod faults;
 mod fmr;
 mod foreign;
 mod handshake;
+mod limits;
 mod options;
 mod peer;
-mod random;
+mod properties;
+mod scenarios;
 mod setup;
+mod simulation;
+mod status;
 mod transfers;
 mod violations;
+mod words;
 
 use proto::Outcome;
 

@@ -3,7 +3,8 @@
 //! When to dial, when to give up, and what to tell LNet and the administrator.
 
 use proto::{
-    handshake::{Agreement, Offer},
+    handshake::{Agreement, Offer, Terms},
+    limits::BACKLOG,
     options::Settings,
     wire::Endpoint,
     Carrier, Cause, Context, Dial, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
@@ -58,6 +59,21 @@ impl Rig {
         verdict
     }
 
+    /// Connects, loses the connection for `cause`, and returns the report of that.
+    fn flap(&mut self, cause: Cause) -> Report {
+        let connection = self.add(true);
+        self.establish(connection, 1);
+        self.end(connection, cause).report
+    }
+
+    fn wait(&mut self, seconds: u32) {
+        self.cx.now = self.cx.now.after(Seconds(seconds));
+    }
+
+    fn flaps(&self) -> u32 {
+        self.peer.history().flaps(self.cx.now)
+    }
+
     fn routes(&mut self, count: usize) -> Vec<u32> {
         let mut routes: Vec<_> = (0..count).filter_map(|_| self.peer.route().copied()).collect();
         routes.sort();
@@ -106,7 +122,7 @@ fn a_stale_queue_pair_is_retried() {
 }
 
 #[test]
-fn endless_rejects_slow_down_and_end_at_the_deadline() {
+fn fault_22_endless_rejects_slow_down_and_end_at_the_deadline() {
     for reason in [1, 5] {
         let mut rig = Rig::new(1);
         let cause = Cause::Rejected(reject(reason, 0, 0), rig.send()[0].offer);
@@ -126,7 +142,7 @@ fn endless_rejects_slow_down_and_end_at_the_deadline() {
 }
 
 #[test]
-fn a_lost_race_leaves_the_messages_to_the_peers_attempt() {
+fn fault_21_a_lost_race_leaves_the_messages_to_the_peers_attempt() {
     let mut rig = Rig::new(1);
     let offer = rig.send()[0].offer;
     let theirs = rig.add(false);
@@ -208,4 +224,128 @@ fn without_memory_a_message_is_handed_back() {
     let refused = (rig.peer.hold(outgoing).is_err(), rig.peer.add(0, true).is_err());
     Heap::allow(usize::MAX);
     assert_eq!((refused, rig.peer.is_idle()), ((true, true), true));
+}
+
+#[test]
+fn handshakes_that_never_end_do_not_keep_a_message_past_its_deadline() {
+    let mut rig = Rig::new(1);
+    let mut caller = rig.add(false);
+    assert_eq!(rig.send(), []);
+    for failed in [0, 0, 0, 0, 1] {
+        rig.wait(10);
+        let next = rig.add(false);
+        let verdict = rig.end(caller, Cause::Unanswered(Stage::Handshake, Seconds(12)));
+        assert_eq!(verdict.outcome, Outcome::Failed(Errno::ETIMEDOUT, Health::NetworkTimeout));
+        assert_eq!((count(verdict.failed), rig.peer.waiting()), (failed, 1 - failed));
+        caller = next;
+    }
+}
+
+#[test]
+fn fault_16_later_connections_start_from_the_depth_that_worked() {
+    let mut rig = Rig::new(1);
+    let terms = Terms { depth: 13, ..rig.send()[0].offer.terms };
+    rig.peer.established(&0, &Agreement { local: A, peer: B, terms }, |_| unreachable!());
+    rig.peer.closing(&0);
+    assert_eq!(rig.send()[0].offer.terms, terms);
+    // With its last connection the peer is forgotten, as in C: it may come back with other limits.
+    [0, 1].into_iter().for_each(|connection| _ = rig.end(connection, BROKEN));
+    assert_eq!(rig.send()[0].offer.terms.depth, 32);
+}
+
+#[test]
+fn only_the_connection_that_came_up_is_used() {
+    let mut rig = Rig::new(1);
+    let connections = [true, true, false, false].map(|dialled| rig.add(dialled));
+    rig.establish(connections[1], 1);
+    rig.establish(connections[3], 1);
+    assert_eq!(rig.routes(4), [1, 1, 3, 3]);
+}
+
+#[test]
+fn the_state_follows_the_connections() {
+    let mut rig = Rig::new(1);
+    let mut states = vec![rig.peer.state()];
+    let steps: [fn(&mut Rig); 5] = [
+        |rig| _ = rig.send(),
+        |rig| _ = rig.end(0, Cause::NoListener),
+        |rig| _ = rig.send(),
+        |rig| _ = rig.establish(1, 1),
+        |rig| _ = rig.end(1, Cause::Disconnected),
+    ];
+    for step in steps {
+        step(&mut rig);
+        states.push(rig.peer.state());
+        assert_eq!(rig.peer.is_lost(), rig.peer.state() == "lost");
+        assert_eq!(rig.peer.is_idle(), rig.peer.connections().count() == 0);
+    }
+    assert_eq!(states, ["idle", "connecting", "lost", "lost", "connected", "idle"]);
+}
+
+#[test]
+fn losses_are_in_a_row_until_five_quiet_minutes_pass() {
+    let mut rig = Rig::new(1);
+    rig.flap(Cause::Requested);
+    assert_eq!((rig.flaps(), rig.peer.history().last_error), (0, None));
+    for (pause, flaps) in [(0, 1), (299, 2), (299, 3), (300, 1)] {
+        rig.wait(pause);
+        rig.flap(BROKEN);
+        assert_eq!(rig.flaps(), flaps);
+    }
+    assert_eq!(rig.peer.history().last_error, Some(("RETRY_EXC_ERR", rig.cx.now)));
+}
+
+#[test]
+fn a_failed_attempt_or_one_connection_of_two_is_no_loss_in_the_history() {
+    let mut rig = Rig::new(1);
+    rig.send();
+    rig.end(0, Cause::NoListener);
+    let lasting = rig.add(true);
+    rig.establish(lasting, 1);
+    assert_eq!((rig.flap(BROKEN), rig.flaps()), (Report::Failed, 0));
+}
+
+#[test]
+fn a_peer_gets_ten_reports_a_minute() {
+    let mut rig = Rig::new(1);
+    for (pause, reports) in [(0, 10), (59, 0), (1, 10)] {
+        rig.wait(pause);
+        assert_eq!((0..300).filter(|_| rig.flap(BROKEN) == Report::Lost).count(), reports);
+    }
+}
+
+#[test]
+fn a_removed_device_is_not_reported_for_each_peer() {
+    assert_eq!(Rig::new(1).flap(Cause::DeviceGone), Report::Nothing);
+}
+
+#[test]
+fn a_callers_failure_loses_the_peer_only_if_messages_waited_for_it() {
+    for (sends, report) in [(0, Report::Failed), (1, Report::Lost)] {
+        let mut rig = Rig::new(1);
+        let caller = rig.add(false);
+        (0..sends).for_each(|_| _ = rig.send());
+        let verdict = rig.end(caller, BROKEN);
+        assert_eq!((verdict.report, verdict.down), (report, sends > 0));
+    }
+}
+
+#[test]
+fn with_no_message_waiting_only_prompt_retries_fill_up_conns_per_peer() {
+    let mut rig = Rig::new(2);
+    let race = Cause::Rejected(reject(1, 0, 0), rig.send()[0].offer);
+    rig.establish(0, 1);
+    assert_eq!((1..100).find(|attempt| rig.end(*attempt, race).redial.is_none()), Some(13));
+
+    let mut rig = Rig::new(2);
+    let attempt = rig.add(true);
+    assert_eq!(rig.end(attempt, race).redial, None);
+}
+
+#[test]
+fn the_messages_that_wait_for_a_connection_are_limited() {
+    let mut rig = Rig::new(1);
+    let outgoing = || Outgoing { message: (), carrier: Carrier::Put, since: CONTEXT.now };
+    let held = (0..BACKLOG + 5).filter(|_| rig.peer.hold(outgoing()).is_ok()).count();
+    assert_eq!((held, rig.peer.waiting(), rig.peer.is_idle()), (4096, 4096, false));
 }

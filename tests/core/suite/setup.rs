@@ -2,11 +2,14 @@
 
 //! Making a connection: queue sizes, and events in any state.
 
-use proto::{Cause, Chore, CmEvent, CmStep, DeviceLimits, Errno, Seconds, Stage, WcStatus};
+use proto::{
+    wire::Version, Cause, Chore, CmEvent, CmStep, DeviceLimits, Errno, Outcome, Seconds, Stage,
+    WcStatus,
+};
 use sim::{
     failed_send,
     raw::{kind::*, Pen},
-    Call, Config, End, Heap, Job, Layout, Pair, A, B, MIB,
+    Call, Config, End, Heap, Job, Layout, Move, Pair, Profile, A, B, MIB,
 };
 
 use crate::received;
@@ -15,7 +18,8 @@ use crate::received;
 fn deep(limits: Option<DeviceLimits>, real_limit: Option<u32>) -> Config {
     let mut config = Config::depth(128);
     config.settings.concurrent_sends = 256;
-    (config.device.limits, config.device.real_limit) = (limits, real_limit);
+    config.profile.limits = limits.unwrap_or(config.profile.limits);
+    config.profile.real_limit = real_limit;
     config
 }
 
@@ -42,7 +46,7 @@ fn depth_128_fits_a_device_of_8192_work_requests() {
 }
 
 #[test]
-fn the_depth_steps_down_on_a_small_or_boastful_device_at_either_end() {
+fn fault_16_the_depth_steps_down_on_a_small_or_boastful_device_at_either_end() {
     for (limits, real) in [(limits(64, 32_767), None), (limits(8192, 128), None), (None, Some(64))]
     {
         for [a, b] in
@@ -55,7 +59,7 @@ fn the_depth_steps_down_on_a_small_or_boastful_device_at_either_end() {
 }
 
 #[test]
-fn depth_2_is_the_last_that_is_tried() {
+fn fault_16_depth_2_is_the_last_that_is_tried() {
     assert_eq!(working_depth(Pair::connect(deep(None, Some(7)), deep(None, None))), 2);
     let request = Pen::new(A, B).greeting(CONNREQ, 128, 256, 4096);
     for (limits, real) in [(limits(6, 100), None), (None, Some(6))] {
@@ -72,14 +76,14 @@ fn depth_2_is_the_last_that_is_tried() {
 #[test]
 fn a_receive_that_cannot_be_posted_ends_the_attempt() {
     let mut end = End::dialler(Config::depth(8));
-    end.device().fault = Some((Call::PostReceive, 17));
+    end.link().fault = Some((Call::PostReceive, 17));
     assert_eq!(end.request(), None);
     end.work();
     assert!(matches!(end.cause, Some(Cause::Local(_, Errno::EIO))));
 }
 
 #[test]
-fn each_allocation_of_a_connect_may_fail() {
+fn fault_35_each_allocation_of_a_connect_may_fail() {
     let answer = Pen::new(B, A).greeting(CONNACK, 8, 256, 4096);
     let needed = (0..20).find(|allowed| {
         let mut end = End::dialler(Config::depth(8));
@@ -96,7 +100,7 @@ fn each_allocation_of_a_connect_may_fail() {
 }
 
 #[test]
-fn data_that_overtakes_the_handshake_is_kept_in_order() {
+fn fault_24_data_that_overtakes_the_handshake_is_kept_in_order() {
     let mut pair = Pair::half_open(Config::depth(8), Config::depth(8));
     assert!(!pair.b.core.is_overtaken());
     let tags = [1, 2, 3].map(|len| pair.a.send(Job::immediate(len)));
@@ -143,7 +147,7 @@ fn reach(state: State, answer: &[u8]) -> End {
 }
 
 #[test]
-fn any_event_in_any_state_advances_closes_or_changes_nothing() {
+fn fault_25_any_event_in_any_state_advances_closes_or_changes_nothing() {
     use {CmEvent as E, State::*};
     let answer = Pen::new(B, A).greeting(CONNACK, 8, 256, 4096);
     let stages = [Stage::Address, Stage::Route, Stage::Handshake];
@@ -220,4 +224,57 @@ fn an_address_is_asked_for_in_turns_for_five_seconds() {
     }
     end.work();
     assert_eq!(end.cause, Some(Cause::Unanswered(Stage::Address, Seconds(5))));
+}
+
+#[test]
+fn version_1_is_not_agreed_at_a_depth_that_it_does_not_have() {
+    let request = Pen { version: 0x11, ..Pen::new(A, B) }.greeting(CONNREQ, 8, 256, 4096);
+    for (limits, real) in [(limits(18, 100), None), (None, Some(18))] {
+        let config = Config { version: Version::V1, ..deep(limits, real) };
+        let config = Config { settings: sim::settings(8), ..config };
+        assert_eq!(End::dialler(config).request(), None);
+        assert_eq!(End::listener(config, &request).1, None);
+    }
+    assert!(End::listener(deep(limits(19, 100), None), &request).1.is_some());
+}
+
+#[test]
+fn sends_are_given_up_before_depth() {
+    let sizes = |mut config: Config, depth, sends| {
+        (config.settings.depth, config.settings.concurrent_sends) = (depth, sends);
+        let mut end = End::dialler(config);
+        end.request();
+        end.core.status().sizes.map(|sizes| (sizes.depth, sizes.sends))
+    };
+    assert_eq!(sizes(deep(None, None), 8, 256), Some((8, 16)));
+    assert_eq!(sizes(deep(limits(64, 1000), None), 16, 32), Some((16, 13)));
+    // With half as many sends as credits, the depth goes first.
+    assert_eq!(sizes(deep(limits(34, 1000), None), 16, 8), Some((12, 8)));
+    assert_eq!(sizes(deep(None, Some(7)), 3, 1), Some((2, 1)));
+}
+
+#[test]
+fn fault_17_full_queues_are_flushed_without_overflow() {
+    for profile in Profile::ALL {
+        let mut config = Config { profile, ..deep(None, None) };
+        config.cx.gather = 1;
+        let mut pair = Pair::connect(Config { settings: sim::settings(8), ..config }, config);
+        (pair.b.layout, pair.b.link().region_limit) = (Layout::Gaps(1000), Some(0));
+        let tags = [(); 8].map(|()| pair.a.send(Job::get(65_536)));
+        // The listener polls no send completion, so its queue fills.
+        for what in [Move::Execute, Move::PollReceive].repeat(100) {
+            pair.step(0, what);
+            pair.step(1, what);
+        }
+        let status = pair.b.core.status();
+        let requests = status.sizes.unwrap().requests();
+        let used = requests - status.free.unwrap().1;
+        assert!(requests == 64 && used > 60, "{}: {used} of {requests}", profile.name);
+
+        let receives = pair.b.link().receives_posted() as u32;
+        pair.b.queue_pair().borrow_mut().fail_unacknowledged();
+        pair.finish();
+        assert_eq!(pair.b.flushed, u32::from(used) + receives, "{}", profile.name);
+        assert!(tags.iter().all(|tag| matches!(pair.b.outcome(*tag), Some(Outcome::Failed(..)))));
+    }
 }

@@ -3,7 +3,11 @@
 //! IMMEDIATE, PUT and GET between two ends. The harness checks the bytes of every sink.
 
 use proto::{wire::Operation, Carrier, Errno, Health};
-use sim::{Config, Job, Layout, Pair, MIB};
+use sim::{
+    pattern,
+    raw::{field, kind::*},
+    Config, Job, Layout, Pair, Profile, Script, MIB,
+};
 
 use crate::{failed, received, SENT};
 
@@ -13,6 +17,11 @@ fn run(pair: &mut Pair, job: Job) -> [Option<proto::Outcome>; 2] {
     pair.finish();
     assert_eq!((pair.a.cause, pair.b.cause), (None, None));
     [pair.a.outcome(tag), pair.b.outcome(tag)]
+}
+
+fn pair_of(profile: Profile) -> Pair {
+    let config = Config { profile, ..Config::depth(8) };
+    Pair::connect(config, config)
 }
 
 fn move_both_ways(pair: &mut Pair, len: u32) {
@@ -46,19 +55,19 @@ fn immediates_carry_up_to_3976_bytes_without_a_region() {
     }
     let too_long = failed(Errno::EMSGSIZE, Health::LocalError);
     assert_eq!(run(&mut pair, Job::immediate(3977)), [too_long, None]);
-    assert_eq!(pair.a.device().registrations + pair.b.device().registrations, 0);
+    assert_eq!(pair.a.link().nic().registrations + pair.b.link().nic().registrations, 0);
 }
 
 #[test]
-fn puts_and_gets_move_every_boundary_size() {
+fn fault_11_puts_and_gets_move_every_boundary_size() {
     let mut pair = Pair::new(8);
-    for len in [1, 8, 3976, 3977, 3984, 4095, 4096, 4097, 24_576, 24_577, MIB - 1, MIB] {
+    for len in [1, 8, 3968, 3976, 3977, 3984, 4095, 4096, 4097, 24_576, 24_577, MIB - 1, MIB] {
         move_both_ways(&mut pair, len);
     }
 }
 
 #[test]
-fn a_receiver_may_take_less_or_nothing() {
+fn fault_11_a_receiver_may_take_less_or_nothing() {
     let mut pair = Pair::new(8);
     for job in [Job::immediate(3000), Job::put(MIB)] {
         assert_eq!(run(&mut pair, job.matching(Some(1001))), [SENT, received(1001)]);
@@ -90,14 +99,13 @@ fn an_answer_larger_than_the_request_fails_at_both_ends() {
 }
 
 #[test]
-fn a_mebibyte_moves_from_257_pages_and_across_gaps() {
+fn fault_06_a_mebibyte_moves_from_257_pages_and_across_gaps() {
     let pages = [8, 2048, 4088].map(Layout::Pages);
     for layout in [&pages[..], &[Layout::Gaps(4000), Layout::Contiguous]].concat() {
         for gather in [1, 2, 30] {
-            let mut configs = [Config::depth(2), Config::depth(2)];
-            configs.iter_mut().for_each(|config| config.cx.gather = gather);
-            let [a, b] = configs;
-            let mut pair = Pair::connect(a, b);
+            let mut config = Config::depth(2);
+            config.cx.gather = gather;
+            let mut pair = Pair::connect(config, config);
             (pair.a.layout, pair.b.layout) = (layout, layout);
             move_both_ways(&mut pair, MIB);
         }
@@ -106,16 +114,79 @@ fn a_mebibyte_moves_from_257_pages_and_across_gaps() {
 
 #[test]
 fn only_a_source_of_many_fragments_takes_a_region() {
-    for (len, registrations) in [(8192, 0), (MIB, 1)] {
+    for (len, registrations) in [(24_576, 0), (24_577, 1)] {
         let mut pair = Pair::new(8);
         run(&mut pair, Job::put(len));
-        assert_eq!(pair.a.device().registrations, registrations);
+        assert_eq!(pair.a.link().nic().registrations, registrations);
     }
 }
 
 #[test]
-fn one_region_serves_as_source_and_sink_while_its_key_wraps() {
-    let mut pair = Pair::new(8);
-    (0..300).for_each(|_| move_both_ways(&mut pair, 32_768));
-    assert_eq!(pair.a.device().registrations, 600);
+fn fault_01_a_new_region_is_recycled_until_its_key_wraps() {
+    for profile in Profile::ALL {
+        let mut pair = pair_of(profile);
+        (0..130).for_each(|_| move_both_ways(&mut pair, 25_000));
+        let nic = pair.a.link().nic();
+        assert_eq!((nic.registrations, nic.census()[2]), (260, 1), "{}", profile.name);
+    }
+}
+
+#[test]
+fn fault_03_a_transfer_of_several_posts_registers_once() {
+    let mut script = Script::new();
+    for _ in 0..2 {
+        // Each takes three chains, and the others take regions from the pool meanwhile.
+        let sink = script.open_sink(65_536, 70);
+        let tags = [(); 4].map(|()| script.end.send(Job::put(65_536)));
+        for request in script.heard() {
+            let pen = sim::raw::Pen { credits: 1, ..script.pen };
+            script.tell(pen.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
+        }
+        assert_eq!(script.heard().len(), 4);
+        assert_eq!(tags.map(|tag| script.end.outcome(tag)), [SENT; 4]);
+    }
+    script.end.check_idle();
+    let nic = script.end.link().nic();
+    let regions = nic.census()[2];
+    assert_eq!((nic.registrations, nic.invalidations), (8, 8 - regions));
+}
+
+#[test]
+fn fault_06_a_sinks_address_keeps_its_offset_in_the_page() {
+    for offset in [8, 2048, 4088] {
+        let mut script = Script::new();
+        script.end.layout = Layout::Pages(offset);
+        let tag = script.end.send(Job::get(MIB));
+        let request = script.hear(GET_REQ);
+        assert_eq!(
+            [field(&request, 136, 4), field(&request, 140, 8) % 4096],
+            [MIB, offset].map(u64::from)
+        );
+        script.fill(&request, 128, &pattern(tag, MIB));
+        script.say(script.pen.done(GET_DONE, &request[120..128], MIB as i32));
+        assert_eq!(script.end.outcome(tag), received(MIB));
+    }
+}
+
+#[test]
+fn fault_08_a_buffer_with_holes_moves_exactly_with_or_without_gap_support() {
+    for (profile, registrations) in [(Profile::MLX5, 0), (Profile::MLX5_GAPS, 1)] {
+        let mut pair = pair_of(profile);
+        (pair.a.layout, pair.b.layout) = (Layout::Gaps(3000), Layout::Gaps(2500));
+        assert_eq!(run(&mut pair, Job::put(30_000)), [SENT, received(30_000)]);
+        assert_eq!(pair.a.link().nic().registrations, registrations);
+        [5000, 7500].into_iter().for_each(|len| move_both_ways(&mut pair, len));
+    }
+}
+
+#[test]
+fn fault_09_merged_pages_count_as_one_run() {
+    // Sixteen runs are worth a region, and one is not.
+    for (profile, registrations) in [(Profile::MLX5, 0), (Profile::RXE, 1)] {
+        let mut pair = pair_of(profile);
+        (pair.a.layout, pair.b.layout) = (Layout::Contiguous, Layout::Contiguous);
+        assert_eq!(run(&mut pair, Job::put(65_536)), [SENT, received(65_536)]);
+        assert_eq!(pair.a.link().nic().registrations, registrations);
+        move_both_ways(&mut pair, MIB);
+    }
 }

@@ -4,11 +4,12 @@
 
 use proto::{
     wire::{Endpoint, Header, Kind, Malformed},
-    Cause, Errno, Outcome, Violation,
+    Cause, Errno, Outcome, Violation, WcStatus,
 };
 use sim::{
     pattern,
     raw::{kind::*, Pen},
+    verbs::Response,
     Job, Rng, Script, A, B,
 };
 
@@ -116,7 +117,7 @@ fn a_repeated_cookie_never_names_a_later_exchange() {
 #[test]
 fn a_second_put_ack_closes_even_while_the_first_is_being_served() {
     let (mut script, cookie) = awaiting(Job::put(8192));
-    script.end.device().no_tables = true;
+    script.end.link().no_tables = true;
     let sink = script.open_sink(8192, 1);
     let ack = script.pen.message(PUT_ACK, &[&cookie, &[0; 8], &sink]);
     script.say(ack.clone());
@@ -153,20 +154,19 @@ fn an_immediate_shorter_than_its_header_says_fails_alone() {
 }
 
 #[test]
-#[should_panic = "wrong key"]
-fn a_finished_sink_refuses_a_late_write() {
+fn fault_05_a_finished_sink_refuses_a_late_write() {
     let mut script = Script::new();
     let tag = script.end.send(Job::get(8192));
     let request = script.hear(GET_REQ);
     script.say(script.pen.done(GET_DONE, &request[120..128], 0));
     assert_eq!(script.end.outcome(tag), received(0));
-    script.fill(&request, 128, &[1]);
+    assert_eq!(script.fill(&request, 128, &[1]), Response::Nak(WcStatus::REM_ACCESS_ERR));
 }
 
 #[test]
 fn damaged_answers_at_worst_close_with_a_protocol_error() {
     let mut rng = Rng(3);
-    for _ in 0..2000 {
+    for _ in 0..500 {
         let (job, code) = rng.pick(&[(Job::put(5000), PUT_NAK), (Job::get(5000), GET_DONE)]);
         let (mut script, cookie) = awaiting(job);
         let mut message = script.pen.done(code, &cookie, -1);

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The checkers. They see what crosses the core's boundary, and share no code with it.
+
+mod books;
+mod credits;
+mod ledger;
+pub(crate) mod verdicts;
+
+pub(crate) use books::SendBooks;
+pub(crate) use credits::CreditAudit;
+pub(crate) use ledger::Ledger;

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which failures have an excuse. One between two nodes that no fault has touched has none.
+
+use proto::{wire::Reason, Carrier, Cause, Errno, Failure, Health, Outcome, WcStatus};
+
+use crate::{
+    report::{note, require},
+    Job, Tag,
+};
+
+/// A path or a peer can fail at any time. Any other status means that a request was wrong.
+pub(crate) fn completion(device: &str, Failure { verb, status, .. }: Failure) {
+    let blameless = [
+        WcStatus::WR_FLUSH_ERR,
+        WcStatus::RETRY_EXC_ERR,
+        WcStatus::RNR_RETRY_EXC_ERR,
+        WcStatus::REM_ABORT_ERR,
+    ];
+    require!(blameless.contains(&status), "{device}: {verb} failed with {}", status.name());
+}
+
+/// No input may make the core's books contradict themselves.
+pub(crate) fn consistent(cause: &Cause) {
+    require!(!matches!(cause, Cause::Local(_, Errno::EFAULT)), "{cause}");
+}
+
+/// Judges the end of a connection with a correct peer. It was `misled` if it got a made-up event.
+pub(crate) fn ending(cause: &Cause, excused: bool, misled: bool) {
+    let haggling = [Reason::DEPTH, Reason::FRAGMENTS, Reason::RACE];
+    match cause {
+        Cause::Protocol(_) => require!(misled, "a correct peer was accused: {cause}"),
+        Cause::Rejected(reject, _) if haggling.contains(&reject.reason) => {}
+        Cause::Rejected(reject, offer) if reject.version != offer.terms.version => {}
+        _ => require!(excused, "a connection between healthy nodes ended: {}", cause.word()),
+    }
+}
+
+/// Judges the outcomes of `job` at its sender and its receiver.
+pub(crate) fn outcomes(tag: Tag, job: Job, outcomes: [Option<Outcome>; 2], excused: bool) {
+    let received = |received| Some(Outcome::Done { received });
+    let expected = match (job.carrier, job.matched) {
+        (Carrier::Get, None) => [Some(Outcome::Failed(Errno::ENODATA, Health::RemoteError)), None],
+        (Carrier::Get, Some(len)) => [received(len), received(0)],
+        (_, matched) => [received(0), matched.and_then(received)],
+    };
+    for (outcome, expected) in outcomes.into_iter().zip(expected) {
+        let succeeded = matches!(outcome, Some(Outcome::Done { .. }));
+        if outcome != expected && (succeeded || !excused) {
+            note!("message {tag}, {job:?}, ended in {outcomes:?}");
+            require!(!succeeded, "a message succeeded with the wrong length");
+            require!(succeeded, "a message between healthy nodes failed");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! LNet on one node: lends buffers, and takes them back.
+
+use std::collections::BTreeMap;
+
+use proto::{wire::Header, Carrier, Instant, Outcome};
+
+use crate::{
+    check::Ledger,
+    report::{note, require},
+    Job, Layout, Message, Rng, Tag,
+};
+
+pub(crate) struct Host {
+    pub(super) ledger: Ledger,
+    /// Whether it keeps deliveries for later.
+    pub(crate) parking: bool,
+    /// The shape of its buffers, if not any.
+    pub(super) layout: Option<Layout>,
+    /// How many more failed jobs it sends again, from inside finalize.
+    pub(super) resends: u32,
+    /// The milliseconds within which a message must come back.
+    pub(super) patience: u64,
+    /// Its jobs that have not been judged, and where they went.
+    pub(super) jobs: BTreeMap<Tag, (usize, Job)>,
+    lent_at: BTreeMap<Tag, Instant>,
+    next_tag: Tag,
+    rng: Rng,
+}
+
+impl Host {
+    pub(super) fn new(node: usize, patience: u64, rng: Rng) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            parking: false,
+            layout: None,
+            resends: 0,
+            patience,
+            jobs: BTreeMap::new(),
+            lent_at: BTreeMap::new(),
+            next_tag: (node as Tag + 1) * 100_000,
+            rng,
+        }
+    }
+
+    fn next_layout(&mut self, len: u32) -> Layout {
+        let rng = &mut self.rng;
+        // LNet has at most 256 pieces in a buffer.
+        let gaps = Layout::Gaps((300 + rng.below(3000)).max(len.div_ceil(256)));
+        let pages = Layout::Pages(rng.below(4096));
+        self.layout.unwrap_or(rng.pick(&[Layout::Contiguous, Layout::Pages(0), pages, gaps]))
+    }
+
+    fn lend(&mut self, message: Message, now: Instant) -> Message {
+        self.lent_at.insert(message.tag, now);
+        self.ledger.lend(message)
+    }
+
+    /// The buffer for a new job.
+    pub(super) fn start(&mut self, to: usize, job: Job, now: Instant) -> Message {
+        let (tag, layout) = (self.next_tag, self.next_layout(job.len));
+        self.next_tag += 1;
+        note!("sends {tag} to node {to}: {job:?}, {layout:?}");
+        self.jobs.insert(tag, (to, job));
+        self.lend(Message::request(tag, job, layout), now)
+    }
+
+    /// The buffer that a delivery matches, if any.
+    pub(crate) fn answer(&mut self, header: &Header, by: Carrier, now: Instant) -> Option<Message> {
+        let (tag, len) = Job::read(header);
+        let layout = self.next_layout(len?);
+        note!("matches {tag}: {len:?}, {layout:?}");
+        Some(self.lend(Message::answer(tag, by, len?, layout), now))
+    }
+
+    pub(crate) fn finalize(&mut self, message: Message, outcome: Outcome, now: Instant) {
+        let waited = self.lent_at.remove(&message.tag).map_or(0, |since| now.millis_since(since));
+        self.ledger.finalize(message, outcome);
+        require!(waited <= self.patience, "a message outlived its deadline");
+    }
+
+    /// The job to send again, now that the one with `tag` has ended.
+    pub(super) fn resend(&mut self, tag: Tag, outcome: Outcome) -> Option<(usize, Job)> {
+        let job = *self.jobs.get(&tag).filter(|_| matches!(outcome, Outcome::Failed(..)))?;
+        self.resends = self.resends.checked_sub(1)?;
+        Some(job)
+    }
+}

@@ -1,0 +1,338 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Several nodes on one virtual clock. One seed decides every delay.
+
+mod cm;
+mod faults;
+mod host;
+mod native;
+mod net;
+
+pub use faults::Fault;
+pub(crate) use host::Host;
+pub use net::{Micros, SECOND};
+pub(crate) use net::{Net, SocketId};
+
+use std::mem;
+
+use proto::{wire::Endpoint, Carrier, CmEvent, Nid, Outcome};
+
+use crate::{
+    check::verdicts,
+    lustre::{Lustre, Setup},
+    report::{note, require, set_scene},
+    verbs::Queue,
+    Config, Heap, Job, Layout, Message, Rng, Tag,
+};
+use native::Native;
+use net::{Activity, Event, Power};
+
+/// More events than any run needs.
+const LIVELOCK: u32 = 300_000;
+/// Longer than any fault and the deadlines after it.
+const HANG: Micros = 600 * SECOND;
+
+/// What a node runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Software {
+    /// This driver.
+    Rust(Config),
+    /// The C driver.
+    Lustre(Setup),
+}
+
+/// What a driver works with.
+pub(crate) struct Env<'a> {
+    pub(crate) net: &'a mut Net,
+    pub(crate) host: &'a mut Host,
+}
+
+/// A node's network driver.
+pub(crate) trait Driver {
+    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, carrier: Carrier);
+    /// A connection request has come.
+    fn call(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]);
+    fn cm_event(&mut self, env: &mut Env<'_>, id: SocketId, event: CmEvent<'_>);
+    fn poll(&mut self, env: &mut Env<'_>, id: SocketId, queue: Queue);
+    fn work(&mut self, env: &mut Env<'_>, id: SocketId);
+    /// Answers one parked delivery, if there is one.
+    fn unpark(&mut self, env: &mut Env<'_>) -> bool;
+    /// Begins or ends a fault, if it is one that this driver can have.
+    fn suffer(&mut self, env: &mut Env<'_>, fault: Fault, begins: bool);
+    /// Closes everything, and refuses new connections.
+    fn stop(&mut self, env: &mut Env<'_>);
+
+    /// Whether every connection is up, with nothing under way.
+    fn is_idle(&self) -> bool;
+    /// Whether it has no connection and no delivery left.
+    fn is_empty(&self) -> bool;
+    /// Checks an idle connection, and returns its depth, the credits held and those owed.
+    fn credits_at_rest(&mut self, id: SocketId) -> Option<[u8; 3]>;
+    fn check_released(&self);
+}
+
+/// The interface of `node`. The releases' two tie-breaks rank these NIDs in opposite orders.
+pub(crate) fn endpoint(node: usize, incarnation: u64) -> Endpoint {
+    Endpoint { nid: Nid(0x0005_0000_0a00_00fe + 0xff * node as u64), incarnation }
+}
+
+struct Node {
+    software: Software,
+    driver: Box<dyn Driver>,
+    host: Host,
+    out_of_memory: bool,
+}
+
+impl Node {
+    fn check_released(&self) {
+        require!(self.driver.is_empty(), "a connection leaked");
+        self.host.ledger.check_idle();
+        self.driver.check_released();
+    }
+}
+
+fn load(software: Software, node: usize, rng: &mut Rng) -> Box<dyn Driver> {
+    let local = endpoint(node, rng.bits() | 1);
+    match software {
+        Software::Rust(config) => Box::new(Native::new(node, local, config)),
+        Software::Lustre(setup) => Box::new(Lustre::new(node, local, setup)),
+    }
+}
+
+/// Nodes, numbered from 0.
+pub struct Cluster {
+    net: Net,
+    nodes: Vec<Node>,
+    events: u32,
+}
+
+impl Cluster {
+    /// A cluster with no connections yet.
+    pub fn new(seed: u64, software: &[Software]) -> Self {
+        let mut rng = Rng(seed);
+        let node = |(node, &software)| {
+            set_scene(0, node);
+            note!("runs {software:?}");
+            let patience = match software {
+                // The deadline of a PUT starts again at its PUT_ACK.
+                Software::Rust(config) => 2000 * u64::from(config.cx.timeout.0) + 1000,
+                Software::Lustre(_) => HANG / 1000,
+            };
+            let host = Host::new(node, patience, Rng(rng.bits()));
+            Node { software, driver: load(software, node, &mut rng), host, out_of_memory: false }
+        };
+        let nodes = software.iter().enumerate().map(node).collect();
+        Self { net: Net::new(rng, software.len()), nodes, events: 0 }
+    }
+
+    /// The time.
+    pub fn now(&self) -> Micros {
+        self.net.now
+    }
+
+    /// Gives all further buffers of `node` one shape.
+    pub fn set_layout(&mut self, node: usize, layout: Layout) {
+        self.nodes[node].host.layout = Some(layout);
+    }
+
+    /// Has `node` send so many of its failed jobs again, from inside finalize.
+    pub fn set_resends(&mut self, node: usize, resends: u32) {
+        self.nodes[node].host.resends = resends;
+    }
+
+    /// Starts a job.
+    pub fn send(&mut self, from: usize, to: usize, job: Job) -> Tag {
+        self.act(from, |driver, env| {
+            let message = env.host.start(to, job, env.net.clock());
+            let tag = message.tag;
+            driver.send(env, to, message, job.carrier);
+            tag
+        })
+    }
+
+    /// Starts a job after `delay`, if the node is up then.
+    pub fn send_after(&mut self, delay: Micros, from: usize, to: usize, job: Job) {
+        self.net.schedule(delay, Event::Send { from, to, job });
+    }
+
+    /// Begins a fault.
+    pub fn inject(&mut self, node: usize, fault: Fault, lasting: Micros) {
+        set_scene(self.net.now, node);
+        self.begin(node, fault, lasting);
+    }
+
+    /// Begins a fault after `delay`.
+    pub fn inject_after(&mut self, delay: Micros, node: usize, fault: Fault, lasting: Micros) {
+        self.net.schedule(delay, Event::Begin(node, fault, lasting));
+    }
+
+    /// How the message of `node` for a job ended, if it has one and that has ended.
+    pub fn outcome(&self, node: usize, tag: Tag) -> Option<Outcome> {
+        self.nodes[node].host.ledger.outcome(tag)
+    }
+
+    /// How many connections and attempts `node` has.
+    pub fn connections(&self, node: usize) -> usize {
+        self.net.live_sockets(node).len()
+    }
+
+    /// When `node` was asked for a connection.
+    pub fn calls(&self, node: usize) -> &[Micros] {
+        &self.net.machines[node].calls
+    }
+
+    /// Lets time pass.
+    pub fn run_for(&mut self, duration: Micros) {
+        let limit = self.net.now + duration;
+        while self.step(limit) {}
+        self.net.now = limit;
+    }
+
+    /// Runs until all that was arranged has happened, and every message has come back.
+    pub fn settle(&mut self) {
+        let limit = self.net.now + HANG;
+        let idle = |node: &Node| node.host.ledger.is_idle() && node.driver.is_idle();
+        while !(self.net.is_quiet() && self.nodes.iter().all(idle)) {
+            if !self.step(limit) {
+                self.nodes.iter().for_each(|node| node.host.ledger.check_idle());
+                panic!("the cluster never comes to rest");
+            }
+        }
+    }
+
+    /// Settles and judges all jobs. Then requires traffic to resume between all nodes with no
+    /// failure, credits to add up, and an orderly stop to leave nothing behind.
+    pub fn finish(&mut self) {
+        self.judge();
+        // A dead peer raises no event, so each connection to one costs a message.
+        for node in 0..self.nodes.len() {
+            for id in self.net.live_sockets(node) {
+                self.send(node, self.net.peer_of(id), Job::immediate(0));
+            }
+        }
+        self.judge();
+
+        note!("the faults are over");
+        self.net.machines.iter_mut().for_each(|machine| machine.disturbed = false);
+        for (from, to) in routes(&self.nodes.iter().map(|node| node.software).collect::<Vec<_>>()) {
+            for job in [Job::immediate(100), Job::put(5000), Job::get(5000)] {
+                self.send(from, to, job);
+            }
+        }
+        self.judge();
+        self.check_credits();
+
+        self.net.machines.iter_mut().for_each(|machine| machine.disturbed = true);
+        (0..self.nodes.len()).for_each(|node| self.act(node, |driver, env| driver.stop(env)));
+        self.settle();
+        self.nodes.iter().for_each(Node::check_released);
+    }
+
+    fn judge(&mut self) {
+        self.settle();
+        for from in 0..self.nodes.len() {
+            set_scene(self.net.now, from);
+            for (tag, (to, job)) in mem::take(&mut self.nodes[from].host.jobs) {
+                let outcomes = [self.outcome(from, tag), self.outcome(to, tag)];
+                verdicts::outcomes(tag, job, outcomes, self.net.is_excused(from, to));
+            }
+        }
+    }
+
+    fn check_credits(&mut self) {
+        for (id, socket) in self.net.sockets.iter().enumerate() {
+            let Some([depth, held, _]) = self.nodes[socket.node].driver.credits_at_rest(id) else {
+                continue;
+            };
+            let far =
+                socket.far.and_then(|far| self.nodes[socket.peer].driver.credits_at_rest(far));
+            let adds_up = far.is_some_and(|[same, _, owed]| same == depth && held + owed == depth);
+            require!(adds_up, "the credits of a connection's two ends do not add up");
+        }
+    }
+
+    fn reload(&mut self, node: usize) {
+        self.nodes[node].driver = load(self.nodes[node].software, node, &mut self.net.rng);
+    }
+
+    fn act<R>(&mut self, node: usize, act: impl FnOnce(&mut dyn Driver, &mut Env<'_>) -> R) -> R {
+        set_scene(self.net.now, node);
+        let Node { driver, host, out_of_memory, .. } = &mut self.nodes[node];
+        Heap::allow(if *out_of_memory { 0 } else { usize::MAX });
+        let result = act(&mut **driver, &mut Env { net: &mut self.net, host });
+        Heap::allow(usize::MAX);
+        result
+    }
+
+    /// Handles the next event, unless it comes after `limit`.
+    fn step(&mut self, limit: Micros) -> bool {
+        let Some(event) = self.net.next_event(limit) else { return false };
+        self.events += 1;
+        assert!(self.events < LIVELOCK, "the cluster spins");
+        match event {
+            Event::Activity(id, activity) => self.perform(id, activity),
+            Event::Timer(id, at) => self.net.fire(id, at),
+            Event::Packet(id, packet) => self.net.deliver(id, packet),
+            Event::Send { from, to, job } => {
+                let machine = &self.net.machines[from];
+                if machine.power == Power::On && machine.stalled_until <= self.net.now {
+                    self.send(from, to, job);
+                }
+            }
+            Event::Begin(node, fault, lasting) => self.inject(node, fault, lasting),
+            Event::End(node, fault) => {
+                set_scene(self.net.now, node);
+                self.end(node, fault);
+            }
+            Event::Unpark(node) => {
+                if self.act(node, |driver, env| driver.unpark(env)) {
+                    let delay = self.net.rng.below(300).into();
+                    self.net.schedule(delay, Event::Unpark(node));
+                }
+            }
+            Event::Impostor { node, claimed, until } => self.impersonate(node, claimed, until),
+        }
+        true
+    }
+
+    fn perform(&mut self, id: SocketId, activity: Activity) {
+        if !self.net.begin(id, activity) {
+            return;
+        }
+        self.act(self.net.sockets[id].node, |driver, env| match activity {
+            Activity::Execute => env.net.execute(id),
+            Activity::PollSend => driver.poll(env, id, Queue::Send),
+            Activity::PollReceive => driver.poll(env, id, Queue::Receive),
+            Activity::Work => driver.work(env, id),
+            Activity::Manage => match env.net.next_packet(id).as_ref().map(cm::Packet::event) {
+                Some(Ok(event)) => {
+                    note!("#{id}: {}", describe(event));
+                    driver.cm_event(env, id, event);
+                }
+                Some(Err(request)) => {
+                    note!("#{id}: node {} asks for a connection", env.net.peer_of(id));
+                    driver.call(env, id, request);
+                }
+                None => {}
+            },
+        });
+        self.net.touch(id);
+    }
+}
+
+/// The senders and receivers worth trying: at least one of them runs this driver.
+pub(crate) fn routes(software: &[Software]) -> Vec<(usize, usize)> {
+    let is_rust = |node: usize| matches!(software[node], Software::Rust(_));
+    let pairs = (0..software.len()).flat_map(|from| (0..software.len()).map(move |to| (from, to)));
+    pairs.filter(|&(from, to)| from != to && (is_rust(from) || is_rust(to))).collect()
+}
+
+fn describe(event: CmEvent<'_>) -> String {
+    match event {
+        CmEvent::Established(_) => "Established".into(),
+        CmEvent::Rejected(reason, data) => {
+            format!("Rejected({reason}), driver's reason {}", data.get(6).unwrap_or(&0))
+        }
+        _ => format!("{event:?}"),
+    }
+}

@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One connection under any events, against a peer that may say anything.
+
+use proto::{
+    wire::{ByteOrder, Fragment, Version, Window},
+    Carrier, Cause, CmEvent, Errno, FmrPolicy, Outcome, Stage, WcStatus,
+};
+
+use crate::{
+    lustre::wire,
+    raw::{field, kind::*, Pen},
+    verbs::{Queue, Remote, Response},
+    Call, Config, End, Heap, Job, Layout, Profile, Tag, A, B,
+};
+
+/// More steps than a connection needs without new input.
+const LIVELOCK: usize = 20_000;
+
+/// How far a run came.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    /// Whether the connection was established.
+    pub established: bool,
+    /// How many of its own jobs succeeded.
+    pub successes: usize,
+    /// How many RDMA writes it made.
+    pub writes: usize,
+}
+
+/// The input, read as choices. Past its end every choice is the first.
+struct Tape<'a>(&'a [u8]);
+
+impl Tape<'_> {
+    fn byte(&mut self) -> u8 {
+        let (first, rest) = self.0.split_first().unwrap_or((&0, &[]));
+        self.0 = rest;
+        *first
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[usize::from(self.byte()) % choices.len()]
+    }
+
+    fn rarely(&mut self) -> bool {
+        self.byte() >= 248
+    }
+
+    fn len(&mut self) -> u32 {
+        let any = u32::from(self.byte()) * 151;
+        self.pick(&[5000, 8, 0, 3976, 3977, 32_768, any, any])
+    }
+
+    fn job(&mut self) -> Job {
+        let (carrier, len) =
+            (self.pick(&[Carrier::Put, Carrier::Get, Carrier::Immediate]), self.len());
+        let other = Some(self.len());
+        Job { carrier, len, matched: self.pick(&[Some(len), Some(len), Some(len), other, None]) }
+    }
+
+    /// Now and then, changes a byte or the length.
+    fn damage(&mut self, mut message: Vec<u8>) -> Vec<u8> {
+        while self.rarely() && !message.is_empty() {
+            let at = usize::from(self.byte()) % message.len();
+            match self.byte() {
+                0 => message.truncate(at),
+                bits => message[at] ^= bits,
+            }
+        }
+        message
+    }
+}
+
+/// The peer's memory of the exchange.
+#[derive(Default)]
+struct Adversary {
+    /// The requests and PUT_ACKs that it has received and not answered.
+    unanswered: Vec<Vec<u8>>,
+    /// Every fragment that it has offered.
+    offered: Vec<Window>,
+    /// The credits that it could honestly return.
+    owed: u8,
+    writes: usize,
+}
+
+impl Remote for Adversary {
+    fn on_write(&mut self, to: Window, _: &[u8]) -> Response {
+        let within = |Window { key, fragment }: &Window| {
+            let start = to.fragment.address.wrapping_sub(fragment.address);
+            *key == to.key && start.saturating_add(to.fragment.len.into()) <= fragment.len.into()
+        };
+        assert!(self.offered.iter().rev().any(within), "wrote where the peer did not ask: {to:x?}");
+        self.writes += 1;
+        Response::Ack
+    }
+
+    fn on_send(&mut self, bytes: &[u8]) -> Response {
+        assert_eq!(wire::check(bytes, false, 1).map(<[u8]>::len), Ok(bytes.len()));
+        if matches!(bytes[6], PUT_REQ | GET_REQ | PUT_ACK) {
+            self.unanswered.push(bytes.to_vec());
+        }
+        self.owed =
+            self.owed.saturating_add(matches!(bytes[6], IMMEDIATE | PUT_REQ | GET_REQ).into());
+        Response::Ack
+    }
+}
+
+struct Run<'a> {
+    tape: Tape<'a>,
+    end: End,
+    pen: Pen,
+    peer: Adversary,
+    /// What the peer accepts with, if this end dials.
+    acceptance: Vec<u8>,
+    tags: Vec<Tag>,
+}
+
+/// Drives a connection as `bytes` say, closes it, and checks that everything comes back.
+pub fn connection(bytes: &[u8]) -> Reach {
+    let mut run = Run::new(Tape(bytes));
+    while !run.tape.0.is_empty() {
+        run.step();
+    }
+    Heap::allow(usize::MAX);
+    run.end.core.close(Cause::Requested);
+    run.settle();
+    while run.end.unpark(0) {}
+    run.end.check_idle();
+    assert!(run.end.cause.is_some_and(|cause| !cause.to_string().is_empty()), "it never closed");
+    assert_eq!(run.end.link().nic().census()[..2], [0, 0], "a queue pair or a mapping leaked");
+    let succeeded = |tag: &&Tag| matches!(run.end.outcome(**tag), Some(Outcome::Done { .. }));
+    let successes = run.tags.iter().filter(succeeded).count();
+    Reach { established: run.end.agreement.is_some(), successes, writes: run.peer.writes }
+}
+
+impl<'a> Run<'a> {
+    fn new(mut tape: Tape<'a>) -> Self {
+        let version = tape.pick(&[Version::V2, Version::V2, Version::V2, Version::V1]);
+        let depth = if version == Version::V1 { 8 } else { tape.pick(&[8, 1, 2, 3]) };
+        let mut config =
+            Config { version, profile: tape.pick(&Profile::ALL), ..Config::depth(depth) };
+        config.settings.concurrent_sends = tape.pick(&[8, 1, 2]);
+        config.profile.real_limit = tape.rarely().then(|| tape.pick(&[5, 9, 15]));
+        (config.cx.gather, config.cx.checksum) = (tape.pick(&[2, 1, 30]), tape.rarely());
+        config.fmr =
+            tape.pick(&[None, Some(FmrPolicy { size: 3, flush_trigger: 2, caches: true })]);
+
+        let dials = tape.pick(&[false, true]);
+        let (source, target) = if dials { (B, A) } else { (A, B) };
+        let order = tape.pick(&[ByteOrder::Little, ByteOrder::Big]);
+        let pen = Pen { order, version: version as u16, ..Pen::new(source, target) };
+        let greeting = |kind| pen.greeting(kind, depth.into(), 256, 4096);
+        let mut end =
+            if dials { End::dialler(config) } else { End::listener(config, &greeting(CONNREQ)).0 };
+        end.distrust_peer();
+        let acceptance = tape.damage(greeting(CONNACK));
+        if tape.pick(&[true, true, true, false]) {
+            end.request();
+            end.event(CmEvent::Established(&acceptance));
+            end.work();
+        }
+        Self { tape, end, pen, peer: Adversary::default(), acceptance, tags: Vec::new() }
+    }
+
+    fn settle(&mut self) {
+        let Self { end, peer, .. } = self;
+        let mut step =
+            || end.poll(Queue::Receive) || end.work() || end.execute(peer) || end.poll(Queue::Send);
+        assert!((0..LIVELOCK).any(|_| !step()), "the connection never goes quiet");
+    }
+
+    fn step(&mut self) {
+        let Self { tape, end, peer, .. } = self;
+        match tape.byte() {
+            0..30 => self.tags.push(end.send(tape.job())),
+            30..55 => self.request(),
+            55..95 => self.answer(),
+            95..105 => self.say(|pen| pen.message(NOOP, &[])),
+            105..135 => self.settle(),
+            135..160 => _ = end.execute(peer),
+            160..180 => _ = end.poll(Queue::Send),
+            180..205 => _ = end.poll(Queue::Receive),
+            205..213 => _ = end.work(),
+            213..217 => end.parking = !end.parking,
+            217..226 => _ = end.unpark(tape.pick(&[0, 1, 2])),
+            226..232 => {
+                let size = u32::from(tape.byte()) * 16;
+                end.layout =
+                    tape.pick(&[Layout::Pages(size), Layout::Gaps(300 + size), Layout::Contiguous]);
+            }
+            232..238 => {
+                end.link().region_limit = tape.pick(&[None, None, Some(0), Some(1)]);
+                end.link().no_tables = tape.pick(&[false, false, true]);
+                end.core.resume(&end.cx);
+            }
+            238..244 => end.cx.now.0 += tape.pick(&[1, 1000, 5000, 25_000, 100_000]),
+            244..247 => self.write(),
+            247..252 => self.event(),
+            252.. => self.mishap(),
+        }
+    }
+
+    fn say(&mut self, write: impl FnOnce(Pen) -> Vec<u8>) {
+        let credits =
+            if self.tape.rarely() { self.tape.byte() } else { std::mem::take(&mut self.peer.owed) };
+        let mut message = self.tape.damage(write(Pen { credits, ..self.pen }));
+        message.truncate(4096);
+        if let Some((key, fragments)) = wire::check(&message, false, 257)
+            .or_else(|_| wire::check(&message, true, 257))
+            .ok()
+            .and_then(wire::descriptor)
+        {
+            self.peer
+                .offered
+                .extend(fragments.into_iter().map(|fragment| Window { key, fragment }));
+        }
+        if let Some(queue_pair) = self.end.link().queue_pair() {
+            queue_pair.borrow_mut().on_send(&message);
+        }
+    }
+
+    /// A descriptor of about `len` bytes.
+    fn sink(&mut self, len: u32) -> Vec<u8> {
+        let count = if self.tape.rarely() { 257 } else { self.tape.pick(&[1, 1, 2, 7, 40]) };
+        let base = self.tape.pick(&[0, 0x1234_5678, u64::MAX - 100]);
+        let fragment = |index: u32| Fragment {
+            address: base.wrapping_add(u64::from(index) << 20),
+            len: len / count + if index == 0 { len % count } else { 0 },
+        };
+        self.pen.descriptor(self.tape.byte().into(), &(0..count).map(fragment).collect::<Vec<_>>())
+    }
+
+    fn request(&mut self) {
+        let (job, cookie) = (self.tape.job(), [self.tape.byte(); 8]);
+        let (kind, rest) = match job.carrier {
+            Carrier::Immediate => (IMMEDIATE, vec![0; job.len.min(3976) as usize]),
+            Carrier::Put => (PUT_REQ, cookie.to_vec()),
+            Carrier::Get => (GET_REQ, [&cookie[..], &self.sink(job.len)].concat()),
+        };
+        self.say(|pen| pen.request(kind, job.header(0), &rest));
+    }
+
+    /// One of the messages that await an answer. Now and then it is kept, to be answered twice.
+    fn take_unanswered(&mut self) -> Option<Vec<u8>> {
+        let index = usize::from(self.tape.byte()).checked_rem(self.peer.unanswered.len())?;
+        let message = self.peer.unanswered[index].clone();
+        if !self.tape.rarely() {
+            self.peer.unanswered.remove(index);
+        }
+        Some(message)
+    }
+
+    fn answer(&mut self) {
+        let Some(asked) = self.take_unanswered() else { return };
+        let (cookie, mut kind, len) = match asked[6] {
+            PUT_REQ => {
+                let len = u32::from_le_bytes(asked[76..80].try_into().unwrap());
+                (&asked[120..128], self.tape.pick(&[PUT_ACK, PUT_ACK, PUT_NAK]), len)
+            }
+            GET_REQ => (&asked[120..128], GET_DONE, field(&asked, 136, 4) as u32),
+            _ => (&asked[56..64], PUT_DONE, field(&asked, 72, 4) as u32),
+        };
+        if self.tape.rarely() {
+            kind = self.tape.pick(&[PUT_ACK, PUT_NAK, PUT_DONE, GET_DONE]);
+        }
+        let len =
+            if self.tape.rarely() { len + 1 } else { self.tape.pick(&[len, len, len / 3, 0]) };
+        if kind == PUT_ACK {
+            let sink = self.sink(len);
+            self.say(|pen| pen.message(PUT_ACK, &[cookie, &[7; 8], &sink]));
+        } else {
+            let status = self.tape.pick(&[len as i32, len as i32, len as i32, -12, i32::MIN]);
+            self.say(|pen| pen.done(kind, cookie, status));
+        }
+    }
+
+    /// Writes to a sink, and ends its exchange or not. The key may thus be used again too late.
+    fn write(&mut self) {
+        let Some(asked) = self.peer.unanswered.last().cloned() else { return };
+        let Some((key, sink)) = wire::descriptor(&asked) else { return };
+        if self.tape.pick(&[false, true]) {
+            self.answer();
+            (0..self.tape.pick(&[1, 2, 5])).for_each(|_| self.step_device());
+        }
+        let to = Window { key, fragment: Fragment { len: 1, ..sink[0] } };
+        self.end.queue_pair().borrow_mut().on_write(to, &[0]);
+    }
+
+    fn step_device(&mut self) {
+        self.end.poll(Queue::Receive);
+        self.end.execute(&mut self.peer);
+        self.end.poll(Queue::Send);
+    }
+
+    fn event(&mut self) {
+        let stage = self.tape.pick(&[Stage::Address, Stage::Route, Stage::Handshake]);
+        let reject =
+            [&self.acceptance[..self.acceptance.len().min(6)], &[self.tape.byte(); 18]].concat();
+        let event = self.tape.pick(&[
+            CmEvent::AddressResolved,
+            CmEvent::RouteResolved,
+            CmEvent::Established(&self.acceptance),
+            CmEvent::Established(&self.acceptance),
+            CmEvent::Failed(stage, Errno::ETIMEDOUT),
+            CmEvent::Rejected(28, &reject),
+            CmEvent::Rejected(8, &[]),
+            CmEvent::Unreachable(Errno::EIO),
+            CmEvent::Disconnected,
+            CmEvent::DeviceRemoval,
+        ]);
+        self.end.event(event);
+    }
+
+    fn mishap(&mut self) {
+        let Self { tape, end, .. } = self;
+        match tape.byte() % 8 {
+            0..3 => end.link().fault = Some((tape.pick(&Call::ALL), (tape.byte() % 8).into())),
+            3 | 4 => Heap::allow(tape.pick(&[usize::MAX, 0, 1])),
+            5 => {
+                _ = end.execute(
+                    &mut tape.pick(&[Response::Silence, Response::Nak(WcStatus::REM_ABORT_ERR)]),
+                )
+            }
+            6 => _ = end.link().queue_pair().inspect(|qp| qp.borrow_mut().fail_unacknowledged()),
+            _ => end.core.close(Cause::Requested),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One node's DMA mappings and memory regions. A key works through every queue pair of the node.
+
+use std::{ops::Range, rc::Rc};
+
+use proto::{
+    wire::{Fragment, Window},
+    Key, Role, WcStatus,
+};
+
+use super::{Haste, Profile, StaleKey};
+use crate::{
+    message::{Pages, PAGE},
+    report::{note, require},
+    Layout, Message, Rng,
+};
+
+/// A DMA address holds its mapping, its run and its offset, in that order.
+const MAPPING_SHIFT: u32 = 40;
+const RUN_SHIFT: u32 = 24;
+
+/// The low byte of a new region's key. It wraps soon.
+const FIRST_KEY: u32 = 0xf0;
+
+/// The DMA entries of one mapping.
+pub type Runs = Rc<[Fragment]>;
+
+/// It outlives its unmapping, so that a stray write shows what it would have hit.
+struct Mapping {
+    pages: Rc<Pages>,
+    runs: Runs,
+    role: Role,
+}
+
+/// DMA entries seen as one stretch that starts at `base`.
+#[derive(Clone)]
+struct Translation {
+    base: u64,
+    runs: Runs,
+}
+
+struct Region {
+    key: u32,
+    /// What the next registration will expose.
+    loaded: Option<Translation>,
+    /// What it exposes, if it is valid.
+    valid: Option<Translation>,
+    /// Held while a peer may write.
+    opening: Option<Rc<()>>,
+}
+
+/// An adapter with one protection domain. A region goes by its key, whatever the low byte.
+pub struct Nic {
+    /// Its kind.
+    pub profile: Profile,
+    /// How many registrations have run.
+    pub registrations: usize,
+    /// How many invalidations have run.
+    pub invalidations: usize,
+    /// Whether peers may use [`DMA_KEY`](Self::DMA_KEY), as old kernels allowed.
+    pub(crate) global_region: bool,
+    pub(super) queue_pairs: usize,
+    mappings: Vec<Mapping>,
+    /// The latest is used first, as an IOMMU does, so that page lists repeat.
+    unmapped: Vec<usize>,
+    regions: Vec<Option<Region>>,
+    whim: Rng,
+}
+
+impl Nic {
+    /// Covers every mapped address.
+    pub const DMA_KEY: u32 = 0x42;
+
+    /// An idle adapter, whose unfenced requests hurry as `seed` says.
+    pub fn new(profile: Profile, seed: u64) -> Self {
+        Self {
+            profile,
+            registrations: 0,
+            invalidations: 0,
+            global_region: false,
+            queue_pairs: 0,
+            mappings: Vec::new(),
+            unmapped: Vec::new(),
+            regions: vec![None],
+            whim: Rng(seed),
+        }
+    }
+
+    /// How many queue pairs, mappings and regions exist.
+    pub fn census(&self) -> [usize; 3] {
+        let mappings = self.mappings.len() - self.unmapped.len();
+        [self.queue_pairs, mappings, self.regions.iter().flatten().count()]
+    }
+
+    /// Maps a message that is not empty, as if it lay in `layout`.
+    pub fn map(&mut self, message: &Message, layout: Layout) -> Runs {
+        let slot = self.unmapped.pop().unwrap_or(self.mappings.len());
+        let (mut offset, piece) = match layout {
+            Layout::Contiguous => (0, self.profile.segment),
+            Layout::Pages(offset) => (offset, PAGE),
+            Layout::Gaps(piece) => (0, piece),
+        };
+        let (mut left, mut runs) = (message.len(), Vec::new());
+        while left > 0 {
+            let start = ((slot as u64 + 1) << MAPPING_SHIFT) | ((runs.len() as u64) << RUN_SHIFT);
+            let len = left.min(piece - offset);
+            runs.push(Fragment { address: start + u64::from(offset), len });
+            (left, offset) = (left - len, 0);
+        }
+        let runs = Runs::from(runs);
+        message.pages.mapped.set(true);
+        let mapping =
+            Mapping { pages: message.pages.clone(), runs: runs.clone(), role: message.role };
+        match self.mappings.get_mut(slot) {
+            Some(old) => *old = mapping,
+            None => self.mappings.push(mapping),
+        }
+        runs
+    }
+
+    /// Undoes [`map`](Self::map).
+    pub fn unmap(&mut self, runs: &Runs) {
+        let slot = (runs[0].address >> MAPPING_SHIFT) as usize - 1;
+        self.mappings[slot].pages.mapped.set(false);
+        self.unmapped.push(slot);
+    }
+
+    /// Makes a free region, and returns its key.
+    pub fn create_region(&mut self) -> u32 {
+        let key = ((self.regions.len() as u32) << 8) | FIRST_KEY;
+        self.regions.push(Some(Region { key, loaded: None, valid: None, opening: None }));
+        key
+    }
+
+    /// Destroys a region in any state.
+    pub fn destroy_region(&mut self, key: u32) {
+        require!(self.regions[key as usize >> 8].take().is_some(), "a region was destroyed twice");
+    }
+
+    fn region(&mut self, key: u32) -> Option<&mut Region> {
+        self.regions.get_mut(key as usize >> 8)?.as_mut()
+    }
+
+    /// The state of a region, as of the last request that has run.
+    pub fn state(&self, key: u32) -> Option<Key> {
+        let region = self.regions.get(key as usize >> 8)?.as_ref()?;
+        Some(if region.valid.is_some() { Key::Valid(region.key) } else { Key::Free(region.key) })
+    }
+
+    /// Whether one region can cover `runs`.
+    pub(crate) fn covers(&self, runs: &[Fragment]) -> bool {
+        let ends_on_page = |run: &Fragment| (run.address + u64::from(run.len)) % 4096 == 0;
+        self.profile.covers_gaps || runs[..runs.len() - 1].iter().all(ends_on_page)
+    }
+
+    /// Gives a region the pages that its next registration will expose from `base` on.
+    pub fn load(&mut self, key: u32, base: u64, runs: &Runs) {
+        let at_once = self.profile.loads_at_once;
+        let region = self.region(key).expect("loaded a destroyed region");
+        region.loaded = Some(Translation { base, runs: runs.clone() });
+        if at_once && region.valid.is_some() {
+            region.valid = region.loaded.clone();
+        }
+    }
+
+    pub(super) fn hurries(&mut self, haste: Haste) -> bool {
+        haste == Haste::Always || (haste == Haste::Sometimes && self.whim.one_in(2))
+    }
+
+    /// Registers a region under `key`, `open` to remote writes or not.
+    pub(crate) fn register(&mut self, key: u32, open: bool) -> Result<(), WcStatus> {
+        let Profile { name, region_error, registers_twice, .. } = self.profile;
+        let region = self.region(key).ok_or(region_error)?;
+        if region.valid.is_some() && !registers_twice {
+            note!("{name} refuses to register {key:#x}: it is valid as {:#x}", region.key);
+            return Err(region_error);
+        }
+        let loaded = region.loaded.clone().ok_or(region_error)?;
+        let mapping = self.locate(loaded.runs[0]).filter(|_| open);
+        let opening = mapping.map(|(mapping, _)| mapping.pages.openings.clone());
+        let region = self.region(key).ok_or(region_error)?;
+        (region.key, region.valid, region.opening) = (key, Some(loaded), opening);
+        self.registrations += 1;
+        Ok(())
+    }
+
+    pub(super) fn invalidate(&mut self, key: u32) -> Result<(), WcStatus> {
+        let Profile { name, region_error, invalidates_free, stale_key, .. } = self.profile;
+        let region = self.region(key).ok_or(region_error)?;
+        let stale = region.key != key && stale_key != StaleKey::Ignored;
+        if stale || (region.valid.is_none() && !invalidates_free) {
+            note!("{name} refuses to invalidate {key:#x}: it is {:x?}", self.state(key));
+            return Err(region_error);
+        }
+        (region.valid, region.opening) = (None, None);
+        self.invalidations += 1;
+        Ok(())
+    }
+
+    /// The mapping and the bytes in it, if `piece` lies within one DMA entry.
+    fn locate(&self, piece: Fragment) -> Option<(&Mapping, Range<usize>)> {
+        let slot = (piece.address >> MAPPING_SHIFT).checked_sub(1)?;
+        let mapping = self.mappings.get(slot as usize)?;
+        let index = usize::from((piece.address >> RUN_SHIFT) as u16);
+        let run = mapping.runs.get(index)?;
+        let offset = piece.address.checked_sub(run.address)? as usize;
+        // Only the first and the last run differ in length.
+        let before = match index {
+            0 => 0,
+            _ => mapping.runs[0].len as usize + (index - 1) * mapping.runs[1].len as usize,
+        };
+        let end = offset + piece.len as usize;
+        (end <= run.len as usize).then_some((mapping, before + offset..before + end))
+    }
+
+    /// The DMA addresses behind `window`, if its key covers all of it.
+    fn translate(&self, Window { key, fragment }: Window, remote: bool) -> Option<Vec<Fragment>> {
+        if key == Self::DMA_KEY {
+            return (!remote || self.global_region).then(|| vec![fragment]);
+        }
+        let region = self.regions.get(key as usize >> 8)?.as_ref()?;
+        let allowed = region.key == key && (!remote || region.opening.is_some());
+        let Translation { base, runs } = region.valid.as_ref().filter(|_| allowed)?;
+        let (mut skip, mut left) = (fragment.address.checked_sub(*base)?, fragment.len);
+        let mut pieces = Vec::new();
+        for run in runs.iter() {
+            if let Some(beyond) = skip.checked_sub(run.len.into()) {
+                skip = beyond;
+                continue;
+            }
+            let len = left.min(run.len - skip as u32);
+            pieces.push(Fragment { address: run.address + skip, len });
+            (skip, left) = (0, left - len);
+            if left == 0 {
+                return Some(pieces);
+            }
+        }
+        None
+    }
+
+    pub(super) fn gather(&self, elements: &[Window]) -> Option<Vec<u8>> {
+        let len: u32 = elements.iter().map(|element| element.fragment.len).sum();
+        let mut bytes = Vec::with_capacity(len as usize);
+        for element in elements {
+            for piece in self.translate(*element, false)? {
+                let (mapping, range) = self.locate(piece)?;
+                mapping.pages.mapped.get().then_some(())?;
+                bytes.extend_from_slice(&mapping.pages.bytes.borrow()[range]);
+            }
+        }
+        Some(bytes)
+    }
+
+    /// Takes a peer's write, if its key allows it.
+    pub(super) fn scatter(&self, to: Window, mut bytes: &[u8]) -> Option<()> {
+        for piece in self.translate(to, true)? {
+            let (mapping, range) = self.locate(piece)?;
+            require!(mapping.role == Role::Sink, "a peer wrote to a source");
+            let (now, rest) = bytes.split_at(range.len());
+            mapping.pages.write(range.start, now);
+            bytes = rest;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How the providers of Linux 7.2 differ. Where firmware decides, a profile refuses, and its limits
+//! are typical ones.
+
+use proto::{DeviceLimits, Errno, WcStatus};
+
+/// Whether a registration or invalidation runs ahead of the writes and sends before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Haste {
+    /// It is fenced.
+    Never,
+    /// It has no fence.
+    Sometimes,
+    /// It runs inside the post, and takes no slot unless it is signalled.
+    Always,
+}
+
+/// What becomes of an invalidation whose key has the wrong low byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StaleKey {
+    /// It succeeds.
+    Ignored,
+    /// It completes with an error.
+    Fails,
+    /// The post returns `EINVAL`.
+    RefusesPost,
+}
+
+/// One kind of device.
+#[derive(Clone, Copy, Debug)]
+pub struct Profile {
+    /// Its driver's name.
+    pub name: &'static str,
+    /// What it advertises.
+    pub limits: DeviceLimits,
+    /// The longest queue that it really creates, if less than it advertises.
+    pub real_limit: Option<u32>,
+    /// What creating a longer one returns.
+    pub too_large: Errno,
+    /// The status of a refused registration or invalidation.
+    pub region_error: WcStatus,
+    /// Whether it registers a region that is still valid.
+    pub registers_twice: bool,
+    /// Whether it invalidates a region that is free.
+    pub invalidates_free: bool,
+    /// How it takes an invalidation by an old key.
+    pub stale_key: StaleKey,
+    /// When a registration runs.
+    pub registration: Haste,
+    /// When an invalidation runs.
+    pub invalidation: Haste,
+    /// Whether loading a valid region points its old key at the new pages.
+    pub loads_at_once: bool,
+    /// Whether a send slot stays taken until a completion at or after it is polled.
+    pub frees_slots_on_poll: bool,
+    /// The longest DMA entry that adjacent pages are merged into.
+    pub segment: u32,
+    /// Whether its regions cover buffers with gaps.
+    pub covers_gaps: bool,
+    /// The statuses at the receiver and at the sender when a message overruns its buffer.
+    pub overrun: (WcStatus, WcStatus),
+}
+
+const fn limits(requests: u32, completions: u32, gather: u32) -> DeviceLimits {
+    DeviceLimits { requests, completions, gather }
+}
+
+impl Profile {
+    /// Refuses all that any other does. Tests set its limits as they need.
+    pub const STRICT: Self = Self {
+        name: "strict",
+        limits: limits(8192, 32_767, 30),
+        real_limit: None,
+        too_large: Errno::ENOMEM,
+        region_error: WcStatus::MW_BIND_ERR,
+        registers_twice: false,
+        invalidates_free: false,
+        stale_key: StaleKey::Fails,
+        registration: Haste::Sometimes,
+        invalidation: Haste::Sometimes,
+        loads_at_once: true,
+        frees_slots_on_poll: true,
+        segment: 65_536,
+        covers_gaps: false,
+        overrun: (WcStatus::LOC_LEN_ERR, WcStatus::REM_INV_REQ_ERR),
+    };
+
+    /// Mellanox ConnectX-4 and later.
+    pub const MLX5: Self = Self {
+        name: "mlx5",
+        limits: limits(8192, 4_194_303, 30),
+        invalidates_free: true,
+        stale_key: StaleKey::Ignored,
+        registration: Haste::Never,
+        loads_at_once: false,
+        ..Self::STRICT
+    };
+
+    /// The same with `use_fastreg_gaps=1`.
+    pub const MLX5_GAPS: Self = Self { covers_gaps: true, ..Self::MLX5 };
+
+    /// Mellanox ConnectX-3.
+    pub const MLX4: Self = Self {
+        name: "mlx4",
+        limits: limits(16_351, 4_194_303, 30),
+        too_large: Errno::EINVAL,
+        registration: Haste::Never,
+        invalidation: Haste::Never,
+        loads_at_once: false,
+        ..Self::STRICT
+    };
+
+    /// Omni-Path.
+    pub const HFI1: Self = Self {
+        name: "hfi1",
+        limits: limits(16_383, 3_145_727, 96),
+        too_large: Errno::EINVAL,
+        region_error: WcStatus::LOC_PROT_ERR,
+        registers_twice: true,
+        invalidates_free: true,
+        stale_key: StaleKey::RefusesPost,
+        registration: Haste::Always,
+        invalidation: Haste::Always,
+        frees_slots_on_poll: false,
+        segment: 4096,
+        ..Self::STRICT
+    };
+
+    /// Intel Ethernet, first generation.
+    pub const IRDMA: Self =
+        Self { name: "irdma", limits: limits(4063, 1_048_575, 3), ..Self::MLX4 };
+
+    /// Broadcom, from the P5 chips on.
+    pub const BNXT_RE: Self = Self {
+        name: "bnxt_re",
+        limits: limits(65_407, 1_048_575, 6),
+        too_large: Errno::EINVAL,
+        loads_at_once: false,
+        ..Self::STRICT
+    };
+
+    /// Soft-RoCE.
+    pub const RXE: Self = Self {
+        name: "rxe",
+        limits: limits(1_048_576, 32_767, 32),
+        too_large: Errno::EINVAL,
+        region_error: WcStatus::LOC_QP_OP_ERR,
+        invalidates_free: true,
+        registration: Haste::Never,
+        invalidation: Haste::Never,
+        frees_slots_on_poll: false,
+        segment: 4096,
+        overrun: (WcStatus::LOC_QP_OP_ERR, WcStatus::REM_OP_ERR),
+        ..Self::STRICT
+    };
+
+    /// All of them.
+    pub const ALL: [Self; 8] = [
+        Self::STRICT,
+        Self::MLX5,
+        Self::MLX5_GAPS,
+        Self::MLX4,
+        Self::HFI1,
+        Self::IRDMA,
+        Self::BNXT_RE,
+        Self::RXE,
+    ];
+}
