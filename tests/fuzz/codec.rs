@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = sim::fuzz::codec(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    sim::fuzz::codec(bytes);
+});

@@ -209,8 +209,8 @@ impl Link {
     fn refused(&self, what: &str, errno: Errno) {
         let device = self.nic().profile.name;
         match errno {
-            Errno::ENOMEM => flag(format!("{device}: a queue overflowed at the post of a {what}")),
-            _ => flag(format!("{device}: the post of a {what} failed with {errno}")),
+            Errno::ENOMEM => flag(format!("{device}: a queue overflowed when posting: {what}")),
+            _ => flag(format!("{device}: posting failed with {errno}: {what}")),
         }
     }
 
