@@ -14,6 +14,38 @@ fn the_other_fixed_seeds_pass() {
     seeds::survey(100..8000).unwrap_or_else(|report| panic!("{report}"));
 }
 
+/// A seed that passes proves little unless hard things happen in it.
+#[test]
+fn the_other_fixed_seeds_come_to_the_hard_cases() {
+    let mut missing = vec![
+        "Lustre (version 1)",
+        "Lustre (big-endian)",
+        "Lustre (64 KiB pages)",
+        "gets NotReady",
+        "gets Nak(WcStatus(10))",
+        "failed with RETRY_EXC_ERR",
+        "preferring an attempt of its own",
+        "keeps reporting a restart",
+        "it wants depth",
+        "fragments, and",
+        "not up yet",
+        "it restarted",
+        "timed out after",
+        "Post is made to fail",
+        "failed on this node (ENOMEM)",
+        "address resolution got no answer",
+        "len: 1048576",
+    ];
+    for seed in 100..2000 {
+        let trace = seeds::replay(seed).concat();
+        missing.retain(|words| !trace.contains(words));
+        if missing.is_empty() {
+            break;
+        }
+    }
+    assert_eq!(missing, [""; 0]);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let [first, other, again] = [3, 4, 3].map(seeds::replay);

@@ -13,7 +13,7 @@ pub(crate) use host::Host;
 pub use net::{Micros, SECOND};
 pub(crate) use net::{Net, SocketId};
 
-use std::mem;
+use std::{fmt, mem};
 
 use proto::{wire::Endpoint, Carrier, CmEvent, Nid, Outcome};
 
@@ -22,7 +22,7 @@ use crate::{
     lustre::{Lustre, Setup},
     report::{note, require, set_scene},
     verbs::Queue,
-    Config, Heap, Job, Layout, Message, Rng, Tag,
+    Config, Heap, Job, Layout, Message, Profile, Rng, Tag,
 };
 use native::Native;
 use net::{Activity, Event, Power};
@@ -39,6 +39,31 @@ pub enum Software {
     Rust(Config),
     /// The C driver.
     Lustre(Setup),
+}
+
+impl fmt::Display for Software {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let profile = match self {
+            Self::Rust(Config { settings, cx, profile, fmr, .. }) => {
+                write!(f, "this driver, {settings:?}, {cx:?}, FMR pool {fmr:?}")?;
+                profile
+            }
+            Self::Lustre(Setup {
+                release,
+                depth,
+                high_water,
+                conns_per_peer,
+                checksum,
+                profile,
+            }) => {
+                write!(f, "Lustre ({}), peer_credits={depth} ", release.name)?;
+                write!(f, "hiw={high_water} conns_per_peer={conns_per_peer} cksum={checksum}")?;
+                profile
+            }
+        };
+        let Profile { name, limits, real_limit, covers_gaps, .. } = profile;
+        write!(f, ", on {name}: {limits:?}, real limit {real_limit:?}, gaps {covers_gaps}")
+    }
 }
 
 /// What a driver works with.
@@ -112,7 +137,7 @@ impl Cluster {
         let mut rng = Rng(seed);
         let node = |(node, &software)| {
             set_scene(0, node);
-            note!("runs {software:?}");
+            note!("runs {software}");
             let patience = match software {
                 // The deadline of a PUT starts again at its PUT_ACK.
                 Software::Rust(config) => 2000 * u64::from(config.cx.timeout.0) + 1000,

@@ -196,7 +196,7 @@ impl Native {
         }
         self.peer(peer).add(id, dialled).map_err(|_| Errno::ENOMEM)?;
         let mut link = Link::new(&self.pools);
-        link.fault = self.fault;
+        (link.number, link.fault) = (id, self.fault);
         let connection = Connection {
             core: core(link),
             peer,

@@ -62,6 +62,8 @@ pub struct Link {
     pub no_tables: bool,
     /// Fails this call once, with `EIO`, after so many have succeeded.
     pub fault: Option<(Call, u32)>,
+    /// What the trace calls it.
+    pub(crate) number: usize,
     pub(super) credits: CreditAudit,
     books: SendBooks,
     pools: Shared<Pools>,
@@ -96,6 +98,7 @@ impl Link {
             region_limit: None,
             no_tables: false,
             fault: None,
+            number: 0,
             credits: CreditAudit::default(),
             books: SendBooks::default(),
             pools: pools.clone(),
@@ -154,19 +157,19 @@ impl Link {
         let mut completion = self.queue_pair()?.borrow_mut().poll(queue)?;
         match &mut completion {
             Completion::Sent => {
-                note!("a chain completes");
+                note!("#{}: a chain completes", self.number);
                 if self.books.complete().is_noop {
                     self.credits.noop_completed();
                 }
             }
             Completion::Received(buffer, bytes) => {
-                note!("receives {}", Summary(bytes));
+                note!("#{}: receives {}", self.number, Summary(bytes));
                 self.credits.arrived(bytes);
                 self.receive_buffers[usize::from(*buffer)] = Some(mem::take(bytes));
             }
             Completion::Failed(failure) if failure.is_flush() => {}
             Completion::Failed(failure) => {
-                note!("{failure}");
+                note!("#{}: {failure}", self.number);
                 verdicts::completion(self.nic().profile.name, *failure);
             }
         }
@@ -269,7 +272,7 @@ impl Fabric for Link {
         let worst = capacity.send_queue + capacity.receive_queue;
         require!(capacity.completions >= worst, "a flush would overrun the completion queue");
         self.queues = Some((share(QueuePair::new(&self.nic, capacity)?), *sizes));
-        note!("creates queues: {sizes:?}");
+        note!("#{}: creates {sizes:?}", self.number);
         self.reserve_region = Some(self.pools.borrow().new_region());
         self.receive_buffers = vec![Some(Vec::new()); sizes.receives().into()];
         self.send_buffer = vec![0; SEND_BUFFER];
@@ -475,7 +478,7 @@ impl Fabric for Link {
         self.books.post();
         let count = self.staged.len();
         for (position, work) in (1..).zip(mem::take(&mut self.staged)) {
-            note!("posts {work}");
+            note!("#{}: posts {work}", self.number);
             self.call(Call::Post)?;
             let verb = work.verb();
             let result = self.queues().0.borrow_mut().post_send(work, position == count);

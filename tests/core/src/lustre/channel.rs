@@ -17,7 +17,7 @@ use super::{
     wire, Setup,
 };
 use crate::{
-    cluster::Env,
+    cluster::{Env, SocketId},
     raw::{field, kind::*, Pen},
     report::note,
     verbs::{Nic, QueuePair, Runs, Shared, Work},
@@ -58,6 +58,7 @@ pub(super) struct Channel {
     pub(super) owed: u8,
     /// Whether each transfer's last write is made again after its end.
     pub(super) writes_late: bool,
+    id: SocketId,
     setup: Setup,
     fragments: u16,
     nic: Shared<Nic>,
@@ -79,6 +80,7 @@ fn cookie_at(message: &[u8], at: usize) -> u64 {
 
 impl Channel {
     pub(super) fn new(
+        id: SocketId,
         setup: Setup,
         pen: Pen,
         (depth, fragments): (u8, u16),
@@ -91,6 +93,7 @@ impl Channel {
             credits: depth,
             owed: 0,
             writes_late: false,
+            id,
             setup,
             fragments,
             nic: nic.clone(),
@@ -359,7 +362,7 @@ impl Channel {
     }
 
     fn post(&mut self, work: Work, signalled: bool) {
-        note!("posts {work}");
+        note!("#{}: posts {work}", self.id);
         self.queue_pair.borrow_mut().post_send(work, signalled).expect("the queue is large enough");
     }
 

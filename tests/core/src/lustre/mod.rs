@@ -169,7 +169,7 @@ impl Lustre {
     }
 
     fn receive(&mut self, env: &mut Env<'_>, id: SocketId, bytes: &[u8]) {
-        note!("receives {}", Summary(bytes));
+        note!("#{id}: receives {}", Summary(bytes));
         let mut parked = None;
         self.on_channel(env, id, |channel, env| {
             match channel.receive(env, bytes)? {
@@ -187,7 +187,7 @@ impl Lustre {
         let (setup, nic, now) = (self.setup, self.nic.clone(), env.net.clock());
         let connection = self.connection(id);
         let hardware = (&nic, connection.queue_pair.as_ref().expect("it has queues"));
-        let channel = Channel::new(setup, pen, (depth as u8, fragments), hardware, now);
+        let channel = Channel::new(id, setup, pen, (depth as u8, fragments), hardware, now);
         connection.stage = Stage::Up(Box::new(channel));
         let (peer, early) = (connection.peer, mem::take(&mut connection.early));
         note!("#{id}: is up with node {peer}: depth {depth}, {fragments} fragments");
@@ -310,7 +310,7 @@ impl Driver for Lustre {
                 Ok(())
             }),
             (Some(Completion::Failed(failure)), Stage::Up(_)) => {
-                note!("{failure}");
+                note!("#{id}: {failure}");
                 if !(self.has_written_late && failure.status == WcStatus::REM_ACCESS_ERR) {
                     verdicts::completion(self.setup.profile.name, failure);
                 }
