@@ -111,11 +111,12 @@ fn job(rng: &mut Rng, sender: Software) -> Job {
 fn fault(rng: &mut Rng, victim: Software, other: usize) -> Fault {
     use Fault::*;
     match victim {
-        _ if rng.one_in(2) => {
+        _ if rng.one_in(3) => {
             rng.pick(&[BreakQueuePair, Disconnect, Stall, Cut, LoseReady, Crash, Restart])
         }
         Software::Rust(_) => {
-            let call = FailCall(rng.pick(&Call::ALL), rng.below(25));
+            let most = rng.pick(&[1, 4, 25]);
+            let call = FailCall(rng.pick(&Call::ALL), rng.below(most));
             let stray = Stray(rng.pick(&STRAYS));
             rng.pick(&[call, call, call, stray, stray, NoMemory, RemoveDevice, Impostor(other)])
         }
@@ -180,6 +181,13 @@ pub(super) fn cluster(seed: u64) -> Cluster {
         let lasting = rng.pick(&[brief, brief, SECOND, 8 * SECOND, 60 * SECOND, 150 * SECOND]);
         let at = rng.pick(&starts) + moment(rng);
         cluster.inject_after(at, victim, fault(rng, software[victim], other), lasting);
+        // Traffic as it begins, and into whatever it leaves behind.
+        for start in [at, at + lasting] {
+            let (from, to) = rng.pick(&[(victim, other), (other, victim)]);
+            for _ in 0..rng.pick(&[0, 1, 6]) {
+                cluster.send_after(start + moment(rng), from, to, job(rng, software[from]));
+            }
+        }
     }
     cluster
 }
