@@ -280,7 +280,9 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         verdict.failed = if overdue { self.take_waiting() } else { self.take_stranded() };
         // A stranger's failed attempt loses nothing.
         let in_use = standing != Standing::Accepting || !verdict.failed.is_empty();
-        self.history.note(cause, !attempt && !connected, cx.now);
+        // Connections that fail together are one loss, which the last of them counts.
+        let last = !connected && self.count(|standing| standing == Standing::Closing) == 0;
+        self.history.note(cause, !attempt && last, cx.now);
         if cause.is_error() {
             verdict.down = alone && in_use;
             let report = if *cause == Cause::DeviceGone {

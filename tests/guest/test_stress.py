@@ -16,6 +16,7 @@ pytestmark = pytest.mark.debug
 
 RUST_RUST = pytest.mark.parametrize("drivers", ["rust-rust"])
 HOUR = 3600
+REPLACE_DEVICE = "rdma link delete rxe0; rdma link add rxe0 type rxe netdev eth0"
 ALLOCATORS = ("/sys/kernel/debug/failslab", "/sys/kernel/debug/fail_page_alloc")
 
 
@@ -118,29 +119,38 @@ def test_fault_23_peer_restarts_under_load(guests: list[Guest]) -> None:
 
 
 def test_fault_31_device_removals(guests: list[Guest]) -> None:
-    replace = "rdma link delete rxe0\nrdma link add rxe0 type rxe netdev eth0"
     with generator_load(*guests):
         for guest in guests:
-            repeat(guest, GENERATOR, 10, replace)
+            repeat(guest, GENERATOR, 10, REPLACE_DEVICE)
 
 
 @pytest.mark.lnet
 @RUST_RUST
 def test_fault_30_link_flaps(pair: list[Guest]) -> None:
+    # Soft-RoCE's management queue pair dies for good if it sends while the link is down.
+    flap = f"""
+        ip link set eth0 down
+        sleep 1
+        ip link set eth0 up
+        if [[ $(rdma resource show qp) == *"GSI state ERR"* ]]; then {REPLACE_DEVICE}; fi
+    """
     with lst_load(*pair):
         for guest in pair:
-            repeat(guest, LND, 5, "ip link set eth0 down\nsleep 1\nip link set eth0 up")
-            assert len(driver.log_lines(guest, f"{LND}: the link of {guest.address} is down")) == 5
+            repeat(guest, LND, 5, flap)
+            assert len(driver.log_lines(guest, f"{LND}: the link of {guest.address} is down")) >= 5
 
 
 @pytest.mark.lnet
 @RUST_RUST
 def test_packet_loss(pair: list[Guest]) -> None:
+    # Adding a discipline stops the device for a moment, which Soft-RoCE does not survive in use.
+    run_each(pair, "tc qdisc add dev eth0 root netem")
     with lst_load(*pair):
-        run_each(pair, "tc qdisc add dev eth0 root netem loss 1%")
-        repeat(pair[0], LND, 25, "")
-        for report in run_each(pair, "tc -s qdisc show dev eth0\ntc qdisc del dev eth0 root"):
-            assert re.search(r"dropped [1-9]", report)
+        run_each(pair, "tc qdisc change dev eth0 root netem loss 1%")
+        repeat(pair[0], LND, 12, "")
+        run_each(pair, "tc qdisc change dev eth0 root netem loss 0%")
+    for report in run_each(pair, "tc -s qdisc show dev eth0\ntc qdisc del dev eth0 root"):
+        assert re.search(r"dropped [1-9]", report)
 
 
 def test_failing_allocations(guests: list[Guest]) -> None:

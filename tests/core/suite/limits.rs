@@ -2,7 +2,7 @@
 
 //! How much a peer can make a node hold.
 
-use proto::{handshake::Objection::*, limits::admit, Errno, Health};
+use proto::{handshake::Objection::*, limits::{admit, afford, buffer_bytes}, Errno, Health};
 use sim::{
     cluster::{Cluster, Fault, Software, SECOND},
     Config, Job, Script,
@@ -14,6 +14,12 @@ use crate::{failed, received};
 fn callers_and_addresses_have_a_limit_each() {
     let verdicts = [(255, 131_071), (256, 256), (0, 131_072)].map(|(own, all)| admit(own, all));
     assert_eq!(verdicts, [Ok(()), Err(CallerFull), Err(AddressFull)]);
+}
+
+#[test]
+fn buffers_may_take_half_of_memory() {
+    assert_eq!([1, 8].map(buffer_bytes), [6 * 4096, 34 * 4096]);
+    assert_eq!([500, 501].map(|bytes| afford(bytes, 1000)), [Ok(()), Err(NoResources)]);
 }
 
 #[test]

@@ -306,6 +306,17 @@ fn a_failed_attempt_or_one_connection_of_two_is_no_loss_in_the_history() {
 }
 
 #[test]
+fn connections_that_fail_together_are_one_loss() {
+    let mut rig = Rig::new(4);
+    rig.send();
+    (0..4).for_each(|connection| _ = rig.establish(connection, 1));
+    (0..4).for_each(|connection| rig.peer.closing(&connection));
+    let reports = [0, 1, 2, 3].map(|connection| rig.end(connection, BROKEN).report);
+    assert_eq!(reports, [Report::Lost, Report::Nothing, Report::Nothing, Report::Nothing]);
+    assert_eq!(rig.flaps(), 1);
+}
+
+#[test]
 fn a_peer_gets_ten_reports_a_minute() {
     let mut rig = Rig::new(1);
     for (pause, reports) in [(0, 10), (59, 0), (1, 10)] {
