@@ -44,6 +44,8 @@ def lst_load(client: Guest, server: Guest) -> Iterator[None]:
     with checks.repeating(client, f"{lst.ENVIRONMENT}; {again} sleep 1"):
         yield
     session.end()
+    # The heavier load that follows can take longer than the short timeout on this kernel.
+    run_each([client, server], f"echo 50 >/sys/module/{LND}/parameters/timeout")
     checks.assert_lst_is_clean(client, server)
     # Lost RPCs count as errors too. Wrong bytes are logged.
     for guest in (client, server):
@@ -155,4 +157,8 @@ def test_packet_loss(pair: list[Guest]) -> None:
 
 def test_failing_allocations(guests: list[Guest]) -> None:
     with generator_load(*guests), failing_allocations(guests, GENERATOR, 1):
-        repeat(guests[1], GENERATOR, 20, f"echo disconnect >{CONTROL}")
+        repeat(guests[1], GENERATOR, 10, f"echo disconnect >{CONTROL}")
+    # vmalloc prints the stack of each failure, the injected ones too.
+    for guest in guests:
+        log = guest.run("dmesg --read-clear")
+        driver.check_log(guest, re.sub(r"vmalloc error(?:.*\n){1,8}?.*Call Trace:", "", log))

@@ -2,7 +2,11 @@
 
 //! How much a peer can make a node hold.
 
-use proto::{handshake::Objection::*, limits::{admit, afford, buffer_bytes}, Errno, Health};
+use proto::{
+    handshake::Objection::*,
+    limits::{admit, afford, buffer_bytes},
+    Errno, Health,
+};
 use sim::{
     cluster::{Cluster, Fault, Software, SECOND},
     Config, Job, Script,
