@@ -110,6 +110,11 @@ fn every_message_is_parsed_in_both_orders_whatever_follows_it() {
 }
 
 #[test]
+fn the_longest_payload_fits_a_descriptor_wherever_it_starts() {
+    assert_eq!((4095 + MAX_PAYLOAD).div_ceil(4096), MAX_FRAGMENTS.into());
+}
+
+#[test]
 fn the_lnet_header_is_little_endian() {
     let header = Header::new(A.nid, B.nid, Operation::Reply, 0x0102, &[7; 40]);
     let common = "020200c000000500 010200c000000500 00000000 00000000 03000000 02010000";

@@ -94,6 +94,7 @@ fn an_interface_inherits_only_what_it_leaves_unset() {
     assert_eq!(unset.resolve(&module, &net), module);
     let own = LndTunables { peer_credits_hiw: 30, conns_per_peer: 2, tos: 0, ..module };
     assert_eq!(own.resolve(&module, &net), own);
+    assert_eq!((net.peer_buffer_credits, net.peer_timeout), (0, 180));
     let own_net = NetTunables { peer_credits: 16, ..NetTunables::UNSET }.resolve(&net);
     assert_eq!(own_net, NetTunables { peer_credits: 16, ..net });
     let tos = [module, own, unset].map(|lnd| Settings::new(&net, &lnd).tos);

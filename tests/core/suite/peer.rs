@@ -135,7 +135,8 @@ fn fault_22_endless_rejects_slow_down_and_end_at_the_deadline() {
             assert!(pauses.len() < 70 && rig.peer.connections().count() == 1);
         };
         assert!(pauses[..10] == [0; 10] && pauses[12..].iter().all(|pause| *pause == 1000));
-        assert!((49..=50).contains(&rig.cx.now.since(CONTEXT.now).0));
+        // No attempt starts at the deadline itself.
+        assert_eq!(rig.cx.now.since(CONTEXT.now), Seconds(49));
         assert_eq!(verdict.outcome, Outcome::Failed(Errno::ECONNREFUSED, Health::RemoteDropped));
         assert_eq!((count(verdict.failed), rig.peer.is_idle()), (1, true));
     }

@@ -37,6 +37,7 @@ fn the_carrier_follows_size_memory_and_route() {
         (Put, 3977, false, false, C::Put),
         (Reply, 3977, false, true, C::Put),
         (Put, 8, true, false, C::Put),
+        (Put, 0, true, false, C::Immediate),
         (Get, 3976, false, false, C::Immediate),
         (Get, 3977, false, false, C::Get),
         (Get, 8, true, false, C::Get),

@@ -154,6 +154,14 @@ fn an_immediate_shorter_than_its_header_says_fails_alone() {
 }
 
 #[test]
+fn an_immediate_does_not_fill_a_buffer_that_is_longer_than_its_payload() {
+    let mut script = Script::new();
+    let header = Job::immediate(100).matching(Some(101)).header(1);
+    script.say(script.pen.request(IMMEDIATE, header, &pattern(1, 101)));
+    assert!(matches!(script.end.outcome(1), Some(Outcome::Failed(Errno::EPROTO, _))));
+}
+
+#[test]
 fn fault_05_a_finished_sink_refuses_a_late_write() {
     let mut script = Script::new();
     let tag = script.end.send(Job::get(8192));
