@@ -59,7 +59,8 @@ def generator_load(client: Guest, server: Guest) -> Iterator[None]:
     generator.up([client, server], f"timeout={checks.SHORT_TIMEOUT}")
     runs = f"""
         for task in put get; do
-            echo run {server.address} $task size=65536 count=16 concurrency=8 >{CONTROL} || sleep 0.2
+            echo run {server.address} $task size=65536 count=16 concurrency=8 >{CONTROL} ||
+                sleep 0.2
             cat {RESULT} >>/run/results
         done
     """
