@@ -102,6 +102,7 @@ fn every_message_is_parsed_in_both_orders_whatever_follows_it() {
         bytes.resize(196, 0xff);
         let parsed = Message::parse(&bytes).unwrap();
         assert_eq!(parsed, message(bodies(sink_of(&parsed).unwrap_or(unused))[index].0));
+        assert_eq!(Kind::peek(&bytes), Some((parsed.body.kind(), 3)));
         if let Some(sink) = sink_of(&parsed) {
             assert_eq!((sink.key, sink.total_len(&bytes)), (WINDOW.key, 0x2001));
             assert_eq!([0, 1].map(|at| sink.fragment(&bytes, at)), [Some(WINDOW.fragment), None]);
@@ -120,7 +121,7 @@ fn the_lnet_header_is_little_endian() {
     let common = "020200c000000500 010200c000000500 00000000 00000000 03000000 02010000";
     assert_eq!(header.0[..], [hex(common), vec![7; 40]].concat());
     assert_eq!((header.operation(), header.payload_len()), (Some(Operation::Reply), 0x0102));
-    assert_eq!(HEADER.operation(), None);
+    assert_eq!((header.detail(), HEADER.operation()), ([7; 40], None));
 }
 
 #[test]
