@@ -11,6 +11,7 @@ import os
 import select
 import signal
 import socket
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,9 @@ KVM_CREATE_VM = 0xAE01
 KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check norandmaps"
 )
+# Soft-RoCE frees packets with interrupts off, which lockdep reports if their pages are from a page
+# pool. Without mergeable buffers, virtio-net uses none.
+NIC = "romfile=" + (",mrg_rxbuf=off,host_mtu=9000" if host.DEBUG_KERNEL else "")
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def start_guest(number: int, size: int, driver: str, machine: Machine) -> None:
         listens = size == 2 and number == 1
         options += [
             _stream(f"net{net}", f"net{net}-{2 if listens else number}", listens=listens),
-            f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},romfile=",
+            f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},{NIC}",
         ]
     _start(name, options, "-kernel", str(host.kernel().image), "-append", words)
 
@@ -108,6 +112,16 @@ def stop(name: str) -> None:
         select.select([process], [], [])
     finally:
         os.close(process)
+
+
+@contextlib.contextmanager
+def frozen(name: str) -> Iterator[None]:
+    process = int((host.STATE / f"{name}.pid").read_text())
+    os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process, signal.SIGCONT)
 
 
 def instructions(name: str) -> int:
