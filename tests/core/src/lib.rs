@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs the protocol core in memory, on a virtual clock. `Documentation/simulator.md` is the manual.
+//! Runs the protocol core in memory, on a virtual clock. See `Documentation/simulator.md`.
 //!
 //! Everything stands on the hardware of [`verbs`]. An [`End`] drives one connection step by step,
 //! as the kernel does. A [`Pair`] joins two ends, and a [`Script`] joins one to a peer whose bytes

@@ -30,7 +30,7 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     }
     noise
 });
-/// How many different payloads there are. A prime, so that tags of different nodes rarely share one.
+/// How many different payloads there are. A prime, so that different nodes' tags rarely share one.
 const PAYLOADS: u32 = 65_521;
 
 pub(crate) fn payload(tag: Tag, len: u32) -> &'static [u8] {

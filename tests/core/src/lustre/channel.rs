@@ -178,7 +178,7 @@ impl Channel {
         self.pen.descriptor(key, &fragments)
     }
 
-    /// The writes that put the first `len` bytes of a source into the sink that `request` describes.
+    /// The writes that put the first `len` bytes of a source into the sink of `request`.
     fn plan(&mut self, cookie: u64, len: u32, request: &[u8]) -> Result<Vec<Work>, Complaint> {
         let (remote_key, sink) = wire::descriptor(request).expect("it has a descriptor");
         let (key, source) = self.expose(cookie);

@@ -140,7 +140,7 @@ impl Release {
         Self::MASTER,
     ];
 
-    /// Whether it works with a peer of another depth. Older ones refuse, or stall by their own fault.
+    /// Whether it works with a peer of another depth. Older ones refuse, or stall.
     pub(crate) fn takes_any_depth(&self) -> bool {
         self.mark != Mark::Fixed
     }
