@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +18,13 @@ DEBUG_KERNEL = bool(os.environ.get("KO2IBLND_DEBUG"))
 MODULES = BUILD / "debug" if DEBUG_KERNEL else BUILD
 
 
-def call(*command: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
-    """Runs a host command and returns its output."""
+def call(
+    *command: str | Path, cwd: Path | None = None, stdin: str = "", files: Sequence[int] = ()
+) -> str:
+    """Runs a host command, which inherits `files`, and returns its output."""
     program(str(command[0]))
     done = subprocess.run(
-        command, cwd=cwd, input=stdin, capture_output=True, text=True, check=False
+        command, cwd=cwd, input=stdin, capture_output=True, text=True, check=False, pass_fds=files
     )
     if done.returncode:
         raise RigError(f"{command[0]} failed: {done.stderr.strip()}")

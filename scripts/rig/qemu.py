@@ -65,25 +65,23 @@ def start_guest(number: int, size: int, driver: str, machine: Machine) -> None:
         "-virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
         "-virtfs local,path=jobs,mount_tag=jobs,security_model=none",
     ]
+    listens = size == 2 and number == 1
+    plugs = {f"net{net}": _plug(net, 2 if listens else number, listens=listens) for net in NETWORKS}
     for net in NETWORKS:
-        listens = size == 2 and number == 1
         options += [
-            _stream(f"net{net}", f"net{net}-{2 if listens else number}", listens=listens),
-            f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},{NIC}",
+            f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},{NIC}"
         ]
-    _start(name, options, "-kernel", str(host.kernel().image), "-append", words)
+    _start(name, plugs, options, "-kernel", str(host.kernel().image), "-append", words)
 
 
 def start_hub(size: int) -> None:
-    options = ["-machine none"]
+    options, plugs = ["-machine none"], {}
     for net in NETWORKS:
         for number in range(1, size + 1):
             port = f"net{net}-{number}"
-            options += [
-                _stream(port, port, listens=True),
-                f"-netdev hubport,id=hub-{port},hubid={net},netdev={port}",
-            ]
-    _start("hub", options)
+            plugs[port] = _plug(net, number, listens=True)
+            options += [f"-netdev hubport,id=hub-{port},hubid={net},netdev={port}"]
+    _start("hub", plugs, options)
 
 
 def is_running(name: str) -> bool:
@@ -141,12 +139,27 @@ def _processor(machine: Machine) -> list[str]:
     return ["-accel kvm -cpu host" if has_kvm() else "-accel tcg -cpu qemu64", "-smp 2"]
 
 
-def _stream(name: str, path: str, *, listens: bool) -> str:
-    server = "on" if listens else "off"
-    return f"-netdev stream,id={name},server={server},addr.type=unix,addr.path={path}.sock"
+def _plug(net: int, number: int, *, listens: bool) -> socket.socket:
+    """One end of a guest's cable. QEMU would open it late, perhaps after leaving its folder."""
+    plug, path = socket.socket(socket.AF_UNIX), Path(f"net{net}-{number}.sock")
+    with contextlib.chdir(host.STATE):
+        if listens:
+            path.unlink(missing_ok=True)
+            plug.bind(str(path))
+            plug.listen()
+        else:
+            plug.connect(str(path))
+    return plug
 
 
-def _start(name: str, options: list[str], *arguments: str) -> None:
-    common = f"-nodefaults -no-user-config -display none -daemonize -pidfile {name}.pid"
-    words = " ".join([common, *options]).split()
-    host.call("qemu-system-x86_64", *words, *arguments, cwd=host.STATE)
+def _start(name: str, plugs: dict[str, socket.socket], options: list[str], *arguments: str) -> None:
+    words = [f"-nodefaults -no-user-config -display none -daemonize -pidfile {name}.pid"]
+    with contextlib.ExitStack() as closing:
+        for netdev, plug in plugs.items():
+            closing.enter_context(plug)
+            server = "on" if plug.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) else "off"
+            words += [
+                f"-netdev stream,id={netdev},server={server},addr.type=fd,addr.str={plug.fileno()}"
+            ]
+        command = "qemu-system-x86_64", *" ".join(words + options).split(), *arguments
+        host.call(*command, cwd=host.STATE, files=[plug.fileno() for plug in plugs.values()])
