@@ -20,12 +20,13 @@ class Work:
     concurrency: int = 1
     offset: int = 0
     gaps: bool = False
+    skip: int = 0
 
     @property
     def arguments(self) -> str:
         text = f"{self.operation} count={self.count} concurrency={self.concurrency}"
         if self.operation != "ping":
-            text += f" size={self.size} offset={self.offset} gaps={self.gaps:d}"
+            text += f" size={self.size} offset={self.offset} gaps={self.gaps:d} skip={self.skip}"
         return text
 
 

@@ -15,11 +15,12 @@ const PAGE: u32 = PAGE_SIZE as u32;
 ///
 /// # Invariants
 ///
-/// Each of `vectors` lies within one of `pages`, and their lengths add up to `len`.
+/// Each of `vectors` lies within one of `pages`, and their lengths add up to `skip + len`.
 #[derive(Default)]
 pub(crate) struct PageBuffer {
     pages: KVec<Page>,
     vectors: KVec<bindings::bio_vec>,
+    skip: u32,
     len: u32,
 }
 
@@ -41,13 +42,20 @@ impl PageBuffer {
         }
         Ok(buffer)
     }
+
+    /// Leaves the first `bytes` out of the span, as LNet does for a slice of a descriptor.
+    #[cfg(not(lnet))]
+    pub(crate) fn skipping(self, bytes: u32) -> Result<Self> {
+        let len = self.len.checked_sub(bytes).ok_or(EINVAL)?;
+        Ok(Self { skip: self.skip.wrapping_add(bytes), len, ..self })
+    }
 }
 
 // SAFETY: The buffer owns its pages, and hands out no reference into them.
 unsafe impl Pages for PageBuffer {
     fn span(&self) -> Span<'_> {
         // SAFETY: By the invariants.
-        unsafe { Span::new(&self.vectors, 0, self.len, None) }
+        unsafe { Span::new(&self.vectors, self.skip, self.len, None) }
     }
 }
 

@@ -54,6 +54,13 @@ def test_buffers_with_gaps(guests: list[Guest]) -> None:
     generator.verify(guests[0], guests[1], *works)
 
 
+def test_fault_11_slices_of_a_long_descriptor(guests: list[Guest]) -> None:
+    sizes, offsets = (100, 5000, MIB), (0, 4095)
+    works = [Work(op, size, offset=at, skip=300) for op in BULK for size in sizes for at in offsets]
+    generator.up(guests)
+    generator.verify(guests[0], guests[1], *works, Work("put", 65537, gaps=True, skip=300))
+
+
 def test_traffic_to_itself(guests: list[Guest]) -> None:
     generator.up(guests[:1])
     generator.verify(guests[0], guests[0], Work("ping"), *ONE_EACH_WAY)
@@ -146,14 +153,3 @@ def test_unload_while_serving(guests: list[Guest]) -> None:
 
     generator.up([server])
     generator.verify(client, server, *ONE_EACH_WAY)
-
-
-def test_bad_options_are_named(guests: list[Guest]) -> None:
-    guest = guests[0]
-    assert guest.attempt(f"modprobe {GENERATOR} tos=300").status != 0
-    checks.assert_logged(guest, GENERATOR, "tos")
-    for name, value in (("ib_mtu", 1000), ("service", 70000)):
-        guest.run(f"modprobe {GENERATOR} {name}={value}")
-        assert guest.attempt(f"echo up {guest.address} >{CONTROL}").status != 0
-        checks.assert_logged(guest, GENERATOR, name)
-        driver.unload([guest])

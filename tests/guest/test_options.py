@@ -7,6 +7,7 @@ import checks
 import doctor
 from rig import driver, lnet, lst
 from rig.driver import GENERATOR, LND
+from rig.generator import CONTROL
 from rig.guest import Guest
 
 C_DEFAULTS = driver.words("""
@@ -117,16 +118,17 @@ def test_opa_alias(pair: list[Guest]) -> None:
     assert {each["vector"] for each in connections} == {"0", "1"}
 
 
-@pytest.mark.lnet
 @pytest.mark.parametrize("drivers", ["rust-rust"])
-def test_bad_values_are_named(pair: list[Guest]) -> None:
+@pytest.mark.parametrize("module", [GENERATOR, pytest.param(LND, marks=pytest.mark.lnet)])
+def test_bad_values_are_named(pair: list[Guest], module: str) -> None:
     guest = pair[0]
-    assert guest.attempt(f"modprobe {LND} tos=300").status != 0
-    checks.assert_logged(guest, LND, "tos")
+    start = lnet.LNETCTL_UP if module == LND else f"echo up {guest.address} >{CONTROL}"
+    assert guest.attempt(f"modprobe {module} tos=300").status != 0
+    checks.assert_logged(guest, module, "tos")
     for name, value in (("ib_mtu", 1000), ("service", 70000)):
-        guest.run(f"modprobe {LND} {name}={value}")
-        assert guest.attempt(lnet.LNETCTL_UP).status != 0
-        checks.assert_logged(guest, LND, name)
+        guest.run(f"modprobe {module} {name}={value}")
+        assert guest.attempt(start).status != 0
+        checks.assert_logged(guest, module, name)
         driver.unload([guest])
 
 

@@ -6,7 +6,7 @@ use core::{fmt, net::Ipv4Addr, ops::RangeInclusive};
 
 use proto::wire::MAX_PAYLOAD;
 
-use super::job::{Shape, Task};
+use super::job::{Shape, Task, MAX_SKIP};
 
 /// The most operations in flight in one run.
 pub(super) const MAX_CONCURRENCY: u32 = 256;
@@ -69,7 +69,7 @@ impl Orders {
         Ok(Self {
             peer,
             task,
-            shape: Shape { len, offset: 0, gaps: false },
+            shape: Shape { len, offset: 0, gaps: false, skip: 0 },
             count: 1,
             concurrency: 1,
         })
@@ -84,11 +84,12 @@ impl Orders {
             "size" => self.shape.len = number(0..=MAX_PAYLOAD, "a size up to 1048576")?,
             "offset" => self.shape.offset = number(0..=4095, "an offset up to 4095")? as u16,
             "gaps" => self.shape.gaps = number(0..=1, "gaps=0 or gaps=1")? == 1,
+            "skip" => self.shape.skip = number(0..=MAX_SKIP.into(), "up to 512 pages")? as u16,
             "count" => self.count = number(1..=u32::MAX, "a count of at least 1")?,
             "concurrency" => {
                 self.concurrency = number(1..=MAX_CONCURRENCY, "a concurrency from 1 to 256")?
             }
-            _ => return Err(Mistake(word, "size=, offset=, gaps=, count= or concurrency=")),
+            _ => return Err(Mistake(word, "size=, offset=, gaps=, skip=, count= or concurrency=")),
         }
         Ok(())
     }

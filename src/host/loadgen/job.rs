@@ -5,7 +5,7 @@
 use kernel::prelude::*;
 use proto::wire::{Header, MAX_PAYLOAD};
 
-use crate::os::{without_io, PageBuffer, Pages};
+use crate::os::{without_io, PageBuffer, Pages, Span};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Task {
@@ -22,7 +22,11 @@ pub(super) struct Shape {
     pub(super) offset: u16,
     /// Whether it also starts late in every eighth page, as far as a message's 257 pages allow.
     pub(super) gaps: bool,
+    /// Pages that come before it in its descriptor.
+    pub(super) skip: u16,
 }
+
+pub(super) const MAX_SKIP: u16 = 512;
 
 /// What the per-operation part of a header carries.
 #[derive(Clone, Copy)]
@@ -44,6 +48,7 @@ impl Job {
         bytes[12..14].copy_from_slice(&self.shape.offset.to_le_bytes());
         bytes[14] = self.shape.gaps.into();
         bytes[15] = self.corrupt.into();
+        bytes[16..18].copy_from_slice(&self.shape.skip.to_le_bytes());
         bytes
     }
 
@@ -51,13 +56,14 @@ impl Job {
         let (id, rest) = bytes.split_first_chunk()?;
         let (len, rest) = rest.split_first_chunk()?;
         let (offset, rest) = rest.split_first_chunk()?;
-        let [gaps, corrupt] = *rest.first_chunk()?;
+        let (&[gaps, corrupt], rest) = rest.split_first_chunk()?;
         let shape = Shape {
             len: u32::from_le_bytes(*len),
             offset: u16::from_le_bytes(*offset),
             gaps: gaps != 0,
+            skip: u16::from_le_bytes(*rest.first_chunk()?),
         };
-        (shape.len <= MAX_PAYLOAD).then_some(Self {
+        (shape.len <= MAX_PAYLOAD && shape.skip <= MAX_SKIP).then_some(Self {
             id: u64::from_le_bytes(*id),
             shape,
             corrupt: corrupt != 0,
@@ -67,15 +73,19 @@ impl Job {
     /// A zeroed buffer of the job's shape.
     pub(super) fn sink(&self) -> Result<PageBuffer> {
         const GAP: u32 = 24;
-        let Shape { len, offset, gaps } = self.shape;
+        let Shape { len, offset, gaps, skip } = self.shape;
         // The gaps take up to 32 * GAP bytes, which an offset must leave in the 257th page.
         let first = if gaps { u32::from(offset) % 3072 } else { offset.into() };
-        let start = |page| match page {
-            0 => first,
-            _ if gaps && page % 8 == 1 => GAP,
+        let (first, skipped) = match u32::from(skip) {
+            0 => (first, 0),
+            pages => (0, pages.saturating_mul(Span::GRAIN).saturating_add(first)),
+        };
+        let start = |page: usize| match page.checked_sub(skip.into()) {
+            Some(0) => first,
+            Some(page) if gaps && page % 8 == 1 => GAP,
             _ => 0,
         };
-        without_io(|| PageBuffer::new(len, start))
+        without_io(|| PageBuffer::new(len.saturating_add(skipped), start)?.skipping(skipped))
     }
 
     /// A buffer of the job's shape, with its bytes.
