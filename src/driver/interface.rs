@@ -125,7 +125,7 @@ impl<H: Host> Interface<H> {
         let result = dials.try_for_each(|dial| self.dial(peer, nid, settings, dial));
         match result {
             Err(error) if !peer.is_hopeful() => Some((outgoing, error)),
-            _ => peer.hold(outgoing).err().map(|outgoing| (outgoing, ENOMEM)),
+            _ => peer.hold(outgoing).err().map(|(outgoing, why)| (outgoing, error(why))),
         }
     }
 

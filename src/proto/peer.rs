@@ -13,7 +13,7 @@ use crate::{
     options::Settings,
     storage::Queue,
     wire::Version,
-    Cause, Context, History, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
+    Cause, Context, Errno, History, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
 };
 
 /// Retries in a row that go at once. Later ones wait for [`RETRY_PAUSE`].
@@ -67,6 +67,8 @@ enum Standing {
 struct Member<C> {
     connection: C,
     standing: Standing,
+    /// The stretch of unbroken contact in which it was established.
+    spell: Option<u32>,
 }
 
 /// The state of one peer, whose messages are `M` and whose connections are named by `C`.
@@ -76,6 +78,7 @@ pub struct Peer<M, C, S: Storage> {
     /// What the peer last took or asked for, so that the next attempt need not haggle.
     offer: Option<Offer>,
     turn: usize,
+    spell: u32,
     retries: u8,
     lost: bool,
     history: History,
@@ -88,6 +91,7 @@ impl<M, C, S: Storage> Default for Peer<M, C, S> {
             waiting: Queue::default(),
             offer: None,
             turn: 0,
+            spell: 0,
             retries: 0,
             lost: false,
             history: History::default(),
@@ -168,11 +172,11 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
     }
 
     /// Keeps a message until there is a connection, or hands it back if there is no room.
-    pub fn hold(&mut self, outgoing: Outgoing<M>) -> Result<(), Outgoing<M>> {
+    pub fn hold(&mut self, outgoing: Outgoing<M>) -> Result<(), (Outgoing<M>, Errno)> {
         if self.waiting.len() >= BACKLOG {
-            return Err(outgoing);
+            return Err((outgoing, Errno::ENOBUFS));
         }
-        self.waiting.push(outgoing)
+        self.waiting.push(outgoing).map_err(|outgoing| (outgoing, Errno::ENOMEM))
     }
 
     /// Whether any connection can carry a message, or soon may.
@@ -190,7 +194,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
     /// Adds an attempt: ours if `dialled`, otherwise the peer's.
     pub fn add(&mut self, connection: C, dialled: bool) -> Result<(), NoMemory> {
         let standing = if dialled { Standing::Dialling } else { Standing::Accepting };
-        self.members.push(Member { connection, standing }).map_err(|_| NoMemory)
+        self.members.push(Member { connection, standing, spell: None }).map_err(|_| NoMemory)
     }
 
     /// Takes the waiting messages if no attempt could be started for them.
@@ -220,15 +224,18 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
             incarnation: agreement.peer.incarnation,
             version: agreement.terms.version,
         };
+        if self.count(|standing| standing == current) == 0 {
+            self.spell = self.spell.wrapping_add(1);
+        }
         for member in self.members.iter_mut() {
             match member.standing {
                 Standing::Dialling if member.connection == *connection => {
                     // The device may have forced a lower depth than was meant.
                     self.offer = Some(Offer::repeat(agreement.terms));
-                    member.standing = current;
+                    (member.standing, member.spell) = (current, Some(self.spell));
                 }
                 Standing::Accepting if member.connection == *connection => {
-                    member.standing = current;
+                    (member.standing, member.spell) = (current, Some(self.spell));
                 }
                 old @ Standing::Established { .. } if old != current => {
                     member.standing = Standing::Closing;
@@ -258,7 +265,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
             report: Report::Nothing,
             down: false,
         };
-        let Some(Member { standing, .. }) = member else { return verdict };
+        let Some(Member { standing, spell, .. }) = member else { return verdict };
 
         let next_offer = match *cause {
             Cause::Rejected(reject, offer) => offer.after(&reject),
@@ -281,8 +288,8 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         // A stranger's failed attempt loses nothing.
         let in_use = standing != Standing::Accepting || !verdict.failed.is_empty();
         // Connections that fail together are one loss, which the last of them counts.
-        let last = !connected && self.count(|standing| standing == Standing::Closing) == 0;
-        self.history.note(cause, !attempt && last, cx.now);
+        let last = spell.is_some() && self.members.iter().all(|other| other.spell != spell);
+        self.history.note(cause, last, cx.now);
         if cause.is_error() {
             verdict.down = alone && in_use;
             let report = if *cause == Cause::DeviceGone {

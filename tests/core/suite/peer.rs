@@ -222,9 +222,10 @@ fn without_memory_a_message_is_handed_back() {
     let mut rig = Rig::new(1);
     let outgoing = Outgoing { message: (), carrier: Carrier::Put, since: CONTEXT.now };
     Heap::allow(0);
-    let refused = (rig.peer.hold(outgoing).is_err(), rig.peer.add(0, true).is_err());
+    let refused =
+        (rig.peer.hold(outgoing).err().map(|(_, why)| why), rig.peer.add(0, true).is_err());
     Heap::allow(usize::MAX);
-    assert_eq!((refused, rig.peer.is_idle()), ((true, true), true));
+    assert_eq!((refused, rig.peer.is_idle()), ((Some(Errno::ENOMEM), true), true));
 }
 
 #[test]
@@ -318,6 +319,22 @@ fn connections_that_fail_together_are_one_loss() {
 }
 
 #[test]
+fn a_loss_counts_although_the_peer_is_back_before_the_teardown_ends() {
+    let mut rig = Rig::new(1);
+    for _ in 0..3 {
+        let connection = rig.add(false);
+        rig.establish(connection, 1);
+        rig.peer.closing(&connection);
+    }
+    for incarnation in [1, 2] {
+        let connection = rig.add(false);
+        rig.establish(connection, incarnation);
+    }
+    (0..4).for_each(|connection| _ = rig.end(connection, BROKEN));
+    assert_eq!((rig.flaps(), rig.peer.state()), (4, "connected"));
+}
+
+#[test]
 fn a_peer_gets_ten_reports_a_minute() {
     let mut rig = Rig::new(1);
     for (pause, reports) in [(0, 10), (59, 0), (1, 10)] {
@@ -360,4 +377,5 @@ fn the_messages_that_wait_for_a_connection_are_limited() {
     let outgoing = || Outgoing { message: (), carrier: Carrier::Put, since: CONTEXT.now };
     let held = (0..BACKLOG + 5).filter(|_| rig.peer.hold(outgoing()).is_ok()).count();
     assert_eq!((held, rig.peer.waiting(), rig.peer.is_idle()), (4096, 4096, false));
+    assert_eq!(rig.peer.hold(outgoing()).err().map(|(_, why)| why), Some(Errno::ENOBUFS));
 }

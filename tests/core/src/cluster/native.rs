@@ -165,7 +165,7 @@ impl Native {
         let mut dials = self.peer(to).dials(outgoing.since, &settings, &cx);
         let refused = match dials.try_for_each(|dial| self.dial(env, to, dial)) {
             Err(errno) if !self.peer(to).is_hopeful() => Some((outgoing, errno)),
-            _ => self.peer(to).hold(outgoing).err().map(|outgoing| (outgoing, Errno::ENOMEM)),
+            _ => self.peer(to).hold(outgoing).err(),
         };
         if let Some((outgoing, errno)) = refused {
             self.finish(env, outgoing.message, Outcome::Failed(errno, Health::LocalDropped));
