@@ -1,5 +1,6 @@
 """Runs the scripted peer of `tests/peer` against the generator."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,10 +53,16 @@ class Stage:
         return [line.split(f"{GENERATOR}: ", 1)[1] for line in lines if text in line]
 
     def losses(self, count: int = 1) -> list[str]:
-        """The causes given for losing the peer, once there are so many."""
-        start = f"lost peer {self.peer.nid}: "
-        checks.eventually(f"{count} losses are logged", lambda: len(self.log(start)) >= count)
-        return [line.removeprefix(start) for line in self.log(start)]
+        """The causes given for the peer's failures, once there are so many."""
+        # It is the lesser line if the connection was not yet in use, or the next one is.
+        nid = self.peer.nid
+        line = re.compile(f"(?:lost peer {nid}|a connection with {nid} failed): (.*)")
+
+        def causes() -> list[str]:
+            return line.findall("\n".join(self.log()))
+
+        checks.eventually(f"{count} losses are logged", lambda: len(causes()) >= count)
+        return causes()
 
     def assert_bystander_is_served(self) -> None:
         generator.verify(self.peer, self.target, Work("put", 65536), Work("get", 65536))

@@ -6,7 +6,7 @@ import pytest
 
 import checks
 import doctor
-from rig import driver, generator, lnet
+from rig import driver, generator, lnet, qemu
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, Work
 from rig.guest import Guest
@@ -47,6 +47,20 @@ def test_remote_access_error(guests: list[Guest]) -> None:
             f"error: peer={it.peer.nid}0 qp={qp} status=REM_ACCESS_ERR vendor=0x0 verb=RDMA write"
         )
         assert error in stop_tracing(it.target)
+
+
+def test_dead_peer(guests: list[Guest]) -> None:
+    client, server = guests
+    generator.up(guests, "retry_count=1")
+    generator.verify(client, server, Work("ping"))
+    with qemu.frozen(server.name):
+        assert not generator.run(client, server.address, Work("ping")).succeeded
+    (line,) = driver.log_lines(client, f"lost peer {server.nid}: ")
+    assert re.search(
+        r": send failed with RETRY_EXC_ERR \(status 12, vendor code 0x0\): the peer stopped"
+        r" acknowledging; check .* \(rxe0, QP \d+, [1-9]\d* flushed\)$",
+        line,
+    )
 
 
 def test_rejected_handshake(guests: list[Guest]) -> None:

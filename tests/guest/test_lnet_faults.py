@@ -1,7 +1,5 @@
 """Lost connections and lost peers, under LNet."""
 
-import re
-
 import pytest
 
 import checks
@@ -80,10 +78,6 @@ def test_peer_killed_under_load(cluster: Cluster, pair: list[Guest]) -> None:
     checks.assert_lst_is_clean(client, server)
     if client.driver == "rust":
         checks.assert_peer_news(client, LND, server.address, lost=1, back=1)
-        (line,) = driver.log_lines(client, "lost peer")
-        # The device or the deadline may be first to notice.
-        cause = "RETRY_EXC_ERR .*: the peer stopped acknowledging|timed out after .* waiting for"
-        assert re.search(rf"({cause}).* \(rxe0, QP \d+, [1-9]\d* flushed\)$", line)
 
 
 @checks.one_pair_in_ci("rust-c")

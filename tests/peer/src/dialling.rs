@@ -99,6 +99,10 @@ pub(crate) fn bad_messages(site: &Site, rounds: u16) {
     ];
     for case in cases.repeat(rounds.into()) {
         let mut link = site.dial();
+        // An answer shows that the driver has taken the connection into use.
+        link.say(ping);
+        link.hear(kind::IMMEDIATE);
+        link.say(noop);
         let messages = case(&mut link);
         link.burst(&messages);
         link.await_close();
