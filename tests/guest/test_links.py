@@ -43,6 +43,7 @@ def test_link_and_address_changes(pair: list[Guest]) -> None:
     assert news == ["down", "up"] * 2
 
 
+@pytest.mark.long
 @pytest.mark.lnet
 @RUST_RUST
 def test_fault_31_device_removed_under_lst(pair: list[Guest]) -> None:

@@ -19,6 +19,7 @@ def restart_c(guests: list[Guest]) -> None:
     lst.load(theirs)
 
 
+@checks.one_pair_in_ci("rust-c")
 def test_disconnect_under_load(pair: list[Guest]) -> None:
     client, server = pair
     closer, other = (client, server) if client.driver == "rust" else (server, client)
@@ -57,7 +58,7 @@ def test_absent_peer(pair: list[Guest]) -> None:
         checks.assert_peer_news(client, LND, server.address, lost=1, back=1)
 
 
-@checks.one_pair_in_ci("rust-rust")
+@pytest.mark.long
 def test_peer_killed_under_load(cluster: Cluster, pair: list[Guest]) -> None:
     client, server = pair
     checks.up_with_short_timeout(pair)

@@ -18,15 +18,25 @@ CREDITS_42, CREDITS_32 = (Tuning(str(n), f"peer_credits={n}", n, 256) for n in (
 # Each test dials from both ends, so a mixed pair is needed in one order only.
 # The C driver cannot dial with a depth of 128.
 TUNED_PAIRS = [
-    *(("rust-rust", *tunings) for tunings in checks.TUNED_PAIRS),
-    *(("rust-c", SITE, theirs) for theirs in (SITE, WIDE, SHALLOW)),
-    *(("c-rust", SITE, ours) for ours in (WIDE, SHALLOW)),
+    *(checks.long("rust-rust", *tunings) for tunings in checks.TUNED_PAIRS),
+    *(("rust-c", SITE, theirs) for theirs in (SITE, SHALLOW)),
+    checks.long("rust-c", SITE, WIDE),
+    ("c-rust", SITE, WIDE),
+    checks.long("c-rust", SITE, SHALLOW),
     ("rust-c", DEEP, DEFAULT),
     *(checks.long(drivers, CREDITS_42, CREDITS_32) for drivers in checks.PAIRS),
 ]
+BRING_UPS = [
+    ("rust-c", "lctl", "read"),
+    ("c-rust", "lnetctl", "write"),
+    checks.long("rust-c", "lnetctl", "write"),
+    checks.long("c-rust", "lctl", "read"),
+    checks.long("rust-rust", "lctl", "read"),
+    checks.long("rust-rust", "lnetctl", "write"),
+]
 
 
-@pytest.mark.parametrize(("tool", "operation"), [("lctl", "read"), ("lnetctl", "write")])
+@pytest.mark.parametrize(("drivers", "tool", "operation"), BRING_UPS)
 def test_bring_up_first_transfer_and_key_wrap(pair: list[Guest], tool: str, operation: str) -> None:
     client, server = pair
     sink = client if operation == "read" else server

@@ -58,7 +58,7 @@ def routed(guests: list[Guest], far: str, options: str = "") -> Iterator[lst.Ses
     ("drivers", "far"),
     [
         ("c-rust-c", "o2ib1"),
-        ("rust-c-rust", "tcp"),
+        checks.long("rust-c-rust", "tcp"),
         checks.long("rust-c-rust", "o2ib1"),
         checks.long("c-rust-c", "tcp"),
     ],
