@@ -104,8 +104,7 @@ pub(crate) fn bad_messages(site: &Site, rounds: u16) {
         link.hear(kind::IMMEDIATE);
         link.say(noop);
         let messages = case(&mut link);
-        link.burst(&messages);
-        link.await_close();
+        link.provoke(&messages);
         // The driver reports a loss once it has drained, and as less if the peer is back by then.
         sleep(Duration::from_millis(300));
     }

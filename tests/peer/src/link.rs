@@ -36,8 +36,13 @@ impl Link {
 
     /// Sends the messages in one burst, as they are, and returns the status.
     pub(crate) fn burst(&self, messages: &[Vec<u8>]) -> u32 {
-        let requests: Vec<_> = messages.iter().map(|bytes| (Target::Receive, &bytes[..])).collect();
-        self.queue_pair.transmit(&requests)
+        self.queue_pair.transmit(&sends(messages))
+    }
+
+    /// Sends messages that must make the driver close. It may do so before they are acknowledged.
+    pub(crate) fn provoke(self, messages: &[Vec<u8>]) {
+        let _sending = self.queue_pair.post(&sends(messages));
+        self.await_close();
     }
 
     /// Sends a message that returns all that is owed.
@@ -146,10 +151,14 @@ impl Link {
     }
 
     #[track_caller]
-    pub(crate) fn await_close(self) {
+    pub(crate) fn await_close(&self) {
         let event = self.queue_pair.id.event(PATIENCE);
         assert!(matches!(event, Some(Event::Disconnected)), "the driver kept the connection");
     }
+}
+
+fn sends(messages: &[Vec<u8>]) -> Vec<(Target, &[u8])> {
+    messages.iter().map(|bytes| (Target::Receive, &bytes[..])).collect()
 }
 
 pub(crate) fn get_request(pen: &Pen, job: Job, descriptor: &[u8]) -> Vec<u8> {

@@ -266,8 +266,8 @@ impl QueuePair {
         Some(message)
     }
 
-    /// Posts all at once, waits for them, and returns the first status that is not a success.
-    pub(crate) fn transmit(&self, requests: &[(Target, &[u8])]) -> u32 {
+    /// Posts all at once. They fail if the result is dropped before they have run.
+    pub(crate) fn post(&self, requests: &[(Target, &[u8])]) -> Memory {
         let memory =
             self.register(requests.iter().map(|(_, bytes)| *bytes).collect::<Vec<_>>().concat());
         let mut start = 0;
@@ -290,6 +290,12 @@ impl QueuePair {
                 (*(*qp).context).ops.post_send.unwrap()(qp, &mut request, &mut null_mut())
             });
         }
+        memory
+    }
+
+    /// Posts all at once, waits for them, and returns the first status that is not a success.
+    pub(crate) fn transmit(&self, requests: &[(Target, &[u8])]) -> u32 {
+        let _sending = self.post(requests);
         let statuses = requests
             .iter()
             .map(|_| self.poll(|id| id.send_cq, PATIENCE).expect("a send never completed").status);
