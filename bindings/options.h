@@ -31,7 +31,8 @@
 	X(require_privileged_port, int, 0, 0644, "non-zero: refuse peers that dial from port 1024 or above") \
 	X(use_privileged_port, int, 1, 0644, "non-zero: dial from a port below 1024") \
 	X(wrq_sge, uint, 2, 0444, "gather elements in one RDMA write")	\
-	X(use_fmr_pool, int, 0, 0444, "non-zero: cache source regions, and invalidate them in batches")
+	X(use_fmr_pool, int, 0, 0444, "non-zero: cache source regions, and invalidate them in batches") \
+	X(remote_invalidation, int, 1, 0444, "non-zero: the message that ends a transfer closes its sink, if the peer agrees")
 
 typedef char *charp;
 

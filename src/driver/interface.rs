@@ -29,7 +29,7 @@ use super::{
     Host,
 };
 use crate::{
-    os::{clock, log, without_io, Bounce, DmaDevice, Loan},
+    os::{clock, log, options, without_io, Bounce, DmaDevice, Loan},
     rdma::{Call, Mapping},
 };
 
@@ -52,7 +52,7 @@ impl<H: Host> Interface<H> {
     pub(super) fn new(host: H, nid: Nid, port: Arc<Port<H>>) -> Result<Self> {
         Ok(Self {
             host,
-            local: Endpoint { nid, incarnation: clock::wall_micros().max(1) },
+            local: Endpoint::new(nid, clock::wall_micros(), options::remote_invalidation() != 0),
             dma_device: port
                 .adapter()
                 .and_then(|adapter| adapter.domain.device().hold_dma_device()),

@@ -19,7 +19,7 @@ use super::{
     Host, Placement,
 };
 use crate::{
-    os::{trace, without_io, Bounce, Pages},
+    os::{self, trace, without_io, Bounce, Pages},
     rdma::{CmId, Direction, Mapping, QueuePair, Region, Sizes, Table},
 };
 
@@ -237,6 +237,10 @@ impl<H: Host> Fabric for Link<H> {
         self.queue_pair.as_ref().map_or(&[], |queue_pair| queue_pair.received(buffer.0))
     }
 
+    fn invalidated_with(&self, buffer: BufferId) -> Option<u32> {
+        self.queue_pair.as_ref()?.invalidated_with(buffer.0)
+    }
+
     fn header(message: &Cargo<H>) -> Header {
         H::header(message.pages().inner())
     }
@@ -316,6 +320,14 @@ impl<H: Host> Fabric for Link<H> {
         message.run(index).map(|(address, len)| Fragment { address, len })
     }
 
+    fn closed_by_peer(&mut self, message: &mut Cargo<H>, buffer: BufferId) -> Result<(), Errno> {
+        self.queue_pair()?.closed_by_peer(message, buffer.0).map_err(errno)
+    }
+
+    fn secret(&mut self) -> u32 {
+        os::random()
+    }
+
     fn release(&mut self, message: &mut Cargo<H>, key: Option<Key>) {
         let Some(direction) = message.direction() else { return };
         if let Some((table, region)) =
@@ -369,10 +381,10 @@ impl<H: Host> Fabric for Link<H> {
         self.queue_pair()?.send_buffer().map_err(errno)
     }
 
-    fn send(&mut self, len: usize) -> Result<(), Errno> {
+    fn send(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno> {
         let peer = self.peer;
         trace_message(peer, true, self.send_buffer()?.get(..len).unwrap_or_default());
-        self.queue_pair()?.send(len).map_err(errno)
+        self.queue_pair()?.send(len, invalidates).map_err(errno)
     }
 
     fn post(&mut self) -> Result<(), Errno> {

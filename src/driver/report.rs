@@ -122,6 +122,7 @@ fn connection<H: Host>(connection: &Connection<H>, out: &mut dyn Write) -> fmt::
             credits.ours, credits.theirs, credits.owed, credits.reply_slots
         )?;
         write!(out, " transfers={} mtu={}", status.transfers, state.mtu)?;
+        write!(out, " remote_invalidation={}", u8::from(status.invalidates_remotely))?;
     }
     if let Some(sizes) = status.sizes {
         write!(out, " sends={} gather={}", sizes.sends, sizes.gather)?;

@@ -21,6 +21,8 @@ counters! {
     RegionsOpen = "regions_open",
     Registrations = "registrations",
     Invalidations = "invalidations",
+    /// Sinks that the peer's message closed, with no work request here.
+    RemoteInvalidations = "remote_invalidations",
     /// Registrations that took a key's low byte from 255 to 0.
     KeyWraps = "key_wraps",
     RegionsDestroyed = "regions_destroyed",

@@ -31,3 +31,9 @@ pub(crate) fn total_memory() -> u64 {
     let pages = unsafe { bindings::c_totalram_pages() };
     (pages as u64).saturating_mul(kernel::page::PAGE_SIZE as u64)
 }
+
+/// A number that nobody can guess.
+pub(crate) fn random() -> u32 {
+    // SAFETY: No preconditions.
+    unsafe { bindings::get_random_u32() }
+}

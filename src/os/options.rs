@@ -43,6 +43,7 @@ options! {
     use_privileged_port: i32,
     wrq_sge: u32,
     use_fmr_pool: i32,
+    remote_invalidation: i32,
     tos: i32,
 }
 

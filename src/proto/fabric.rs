@@ -57,6 +57,8 @@ pub trait Fabric {
     fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno>;
     /// The bytes that arrived in a buffer which has not been posted since. They outlive the queues.
     fn received(&self, buffer: BufferId) -> &[u8];
+    /// The key that the device invalidated when they arrived, if any.
+    fn invalidated_with(&self, buffer: BufferId) -> Option<u32>;
 
     /// The message's LNet header.
     fn header(message: &Self::Message) -> Header;
@@ -81,6 +83,14 @@ pub trait Fabric {
     /// A stretch of the mapped message that the device sees as contiguous. With a region attached,
     /// there is only one.
     fn run(message: &Self::Message, index: usize) -> Option<Fragment>;
+    /// Counts the message's region as closed by what arrived in `buffer`.
+    fn closed_by_peer(
+        &mut self,
+        message: &mut Self::Message,
+        buffer: BufferId,
+    ) -> Result<(), Errno>;
+    /// A number that the peer cannot guess.
+    fn secret(&mut self) -> u32;
     /// Unmaps the message, if it is mapped. Its region returns to the pool in state `key`, or is
     /// destroyed if there is none.
     fn release(&mut self, message: &mut Self::Message, key: Option<Key>);
@@ -105,8 +115,8 @@ pub trait Fabric {
     ) -> Result<(), Errno>;
     /// The next send buffer. Buffers are used in rotation.
     fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;
-    /// Stages the send of that buffer's first `len` bytes.
-    fn send(&mut self, len: usize) -> Result<(), Errno>;
+    /// Stages the send of that buffer's first `len` bytes, which `invalidates` a key of the peer's.
+    fn send(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno>;
     /// Posts what is staged.
     fn post(&mut self) -> Result<(), Errno>;
 }

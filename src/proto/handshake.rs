@@ -164,6 +164,11 @@ pub struct Agreement {
 }
 
 impl Agreement {
+    /// Whether the message that ends a transfer invalidates its sink. Both ends must invite that.
+    pub fn invalidates_remotely(&self) -> bool {
+        self.local.invites_invalidation() && self.peer.invites_invalidation()
+    }
+
     /// The CONNACK.
     pub(crate) fn acceptance(&self, checksummed: bool) -> Greeting {
         self.terms.greeting(Body::ConnAck, self.local, self.peer, checksummed)

@@ -114,10 +114,6 @@ impl Id {
     pub(crate) fn to_bits(self) -> u64 {
         (u64::from(self.serial) << 32) | u64::from(self.index)
     }
-
-    pub(crate) fn from_bits(bits: u64) -> Self {
-        Self { index: bits as u32, serial: (bits >> 32) as u32 }
-    }
 }
 
 /// A first-in, first-out line of slab entries. It is threaded through the slab, so joining one
@@ -202,6 +198,13 @@ impl<T, S: Storage> Slab<T, S> {
 
     pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut T> {
         self.slot_mut(id)?.value.as_mut()
+    }
+
+    /// The present tenant of the slot that an id's `bits` name, whatever their serial.
+    pub(crate) fn tenant(&mut self, bits: u64) -> Option<(Id, &mut T)> {
+        let index = bits as u32;
+        let slot = self.slots.get_mut(index as usize)?;
+        Some((Id { index, serial: slot.serial }, slot.value.as_mut()?))
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {

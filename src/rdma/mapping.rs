@@ -7,12 +7,12 @@ use core::mem::{self, ManuallyDrop};
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    queue_pair::{Life, QueuePair},
+    queue_pair::{Invalidation, Life, QueuePair},
     queues::Serial,
     region::fingerprint,
     Device, Region, MAX_PAGES,
 };
-use crate::os::{counters::Counter, DeviceMemory, Pages, Span};
+use crate::os::{counters::Counter, trace, DeviceMemory, Pages, Span};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
@@ -268,6 +268,20 @@ impl QueuePair {
             return Err(region);
         }
         dma.region = Some((region, Registration::Loaded));
+        Ok(())
+    }
+
+    /// Counts a sink's region as closed, if the message in receive buffer `index` invalidated it.
+    pub(crate) fn closed_by_peer<P: Pages>(&self, mapping: &mut Mapping<P>, index: u16) -> Result {
+        let Invalidation { key, last_chain } = self.invalidation(index).ok_or(EINVAL)?;
+        let dma = mapping.dma.as_mut().filter(|dma| {
+            dma.queue == self.serial && dma.is_open() && dma.last_chain <= last_chain
+        });
+        let region = dma.and_then(|dma| dma.region.as_mut());
+        let (_, state) = region.filter(|(region, _)| region.key() == key).ok_or(EINVAL)?;
+        *state = Registration::Invalidated;
+        Counter::RemoteInvalidations.add(1);
+        trace::region("invalidated-by-peer", key, 0);
         Ok(())
     }
 

@@ -40,6 +40,15 @@ struct Receive {
     len: Option<usize>,
     /// How many receives had been posted before it.
     turn: u32,
+    invalidated: Option<Invalidation>,
+}
+
+/// The device's word that a message from the peer has invalidated a key.
+#[derive(Clone, Copy)]
+pub(super) struct Invalidation {
+    pub(super) key: u32,
+    /// It says nothing of a registration in a later chain than this.
+    pub(super) last_chain: u64,
 }
 
 pub(super) enum Life {
@@ -85,7 +94,8 @@ impl QueuePair {
         // There is room for each buffer, so none is dropped while it is mapped.
         for _ in 0..receives {
             let buffer = Buffer::new(domain.device(), Direction::FromDevice)?;
-            this.receives.push(Receive { buffer, len: Some(0), turn: 0 }, GFP_KERNEL)?;
+            this.receives
+                .push(Receive { buffer, len: Some(0), turn: 0, invalidated: None }, GFP_KERNEL)?;
         }
         for _ in 0..sizes.send_buffers {
             this.sends.add_buffer(Buffer::new(domain.device(), Direction::ToDevice)?)?;
@@ -128,7 +138,7 @@ impl QueuePair {
             bindings::c_ib_post_recv(queues.as_raw(), &request)
         })?;
         if let Some(receive) = self.receives.get_mut(usize::from(index)) {
-            (receive.len, receive.turn) = (None, self.receives_posted);
+            (receive.len, receive.turn, receive.invalidated) = (None, self.receives_posted, None);
         }
         self.receives_posted = self.receives_posted.wrapping_add(1);
         Ok(())
@@ -144,9 +154,18 @@ impl QueuePair {
         unsafe { buffer.bytes() }.get(..*len).unwrap_or_default()
     }
 
+    pub(super) fn invalidation(&self, index: u16) -> Option<Invalidation> {
+        self.receives.get(usize::from(index))?.invalidated
+    }
+
+    /// The key that was invalidated by what arrived in a receive buffer.
+    pub(crate) fn invalidated_with(&self, index: u16) -> Option<u32> {
+        self.invalidation(index).map(|invalidation| invalidation.key)
+    }
+
     /// Enters a completion in the books. One that they do not expect counts as a failure.
     pub(crate) fn complete(&mut self, completion: Completion) -> Completed {
-        let Completion { queue, entry, status, vendor, len } = completion;
+        let Completion { queue, entry, status, vendor, len, invalidated: key } = completion;
         let failed = |this: &Self, status| {
             let opcode = this.sends.opcode_of(entry).unwrap_or(Opcode::Receive);
             Completed::Failed { opcode, status, vendor }
@@ -155,7 +174,7 @@ impl QueuePair {
             return failed(self, status);
         }
         match (self.receives.get_mut(entry), &self.domain) {
-            (Some(Receive { buffer, len: filled @ None, turn }), Some(domain))
+            (Some(Receive { buffer, len: filled @ None, turn, invalidated }), Some(domain))
                 if *turn == self.receives_completed =>
             {
                 self.receives_completed = turn.wrapping_add(1);
@@ -163,6 +182,7 @@ impl QueuePair {
                 // SAFETY: The buffer is mapped.
                 unsafe { buffer.sync_for_cpu(domain.device(), len) };
                 *filled = Some(len);
+                *invalidated = key.map(|key| Invalidation { key, last_chain: self.sends.posted() });
                 Completed::Receive(entry as u16)
             }
             (None, _) if self.sends.complete(entry) => Completed::Chain,

@@ -50,6 +50,8 @@ pub(crate) struct Completion {
     pub(super) status: u32,
     pub(super) vendor: u32,
     pub(super) len: u32,
+    /// The key that the device invalidated when the message arrived.
+    pub(super) invalidated: Option<u32>,
 }
 
 /// Proof that the device has let go of everything that a queue pair was given.
@@ -204,22 +206,23 @@ unsafe extern "C" fn completed(cq: *mut bindings::ib_cq, wc: *mut bindings::ib_w
     let context = unsafe { &*(*cq).cq_context.cast::<Context>() };
     // SAFETY: The completion outlives this call, and the core has just called through `wr_cqe`.
     // Providers leave unset whatever does not apply, so only the rest is read.
-    let (entry, status, vendor, len) = unsafe {
-        let status = (*wc).status;
+    let completion = unsafe {
+        let (entry, status) = ((*wc).__bindgen_anon_1.wr_cqe, (*wc).status);
         let succeeded = status == bindings::IB_WC_SUCCESS;
         let detailed = !succeeded && status != bindings::IB_WC_WR_FLUSH_ERR;
         let received = succeeded && (*wc).opcode & bindings::IB_WC_RECV != 0;
-        let vendor = if detailed { (*wc).vendor_err } else { 0 };
-        ((*wc).__bindgen_anon_1.wr_cqe, status, vendor, if received { (*wc).byte_len } else { 0 })
+        let invalidates =
+            received && (*wc).wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int != 0;
+        Completion {
+            queue: context.serial,
+            entry: entry.addr().wrapping_sub(context.entries.as_ptr().addr()) / ENTRY_SIZE,
+            status,
+            vendor: if detailed { (*wc).vendor_err } else { 0 },
+            len: if received { (*wc).byte_len } else { 0 },
+            invalidated: invalidates.then(|| (*wc).ex.invalidate_rkey),
+        }
     };
-    let offset = entry.addr().wrapping_sub(context.entries.as_ptr().addr());
-    context.id.context().endpoint.as_arc_borrow().completion(Completion {
-        queue: context.serial,
-        entry: offset / ENTRY_SIZE,
-        status,
-        vendor,
-        len,
-    });
+    context.id.context().endpoint.as_arc_borrow().completion(completion);
 }
 
 /// Fatal events need nothing here: they flush the posted receives, which the endpoint hears of.

@@ -109,6 +109,11 @@ impl SendQueue {
         self.posted.saturating_add(1)
     }
 
+    /// The number of the last chain that was posted.
+    pub(super) fn posted(&self) -> u64 {
+        self.posted
+    }
+
     pub(super) fn has_completed(&self, chain: u64) -> bool {
         chain <= self.completed
     }
@@ -274,8 +279,9 @@ impl QueuePair {
         }
     }
 
-    /// Stages the send of the first `len` bytes of the buffer that `send_buffer` returned.
-    pub(crate) fn send(&mut self, len: usize) -> Result {
+    /// Stages the send of the first `len` bytes of the buffer that `send_buffer` returned. On
+    /// arrival it `invalidates` a key of the peer's.
+    pub(crate) fn send(&mut self, len: usize, invalidates: Option<u32>) -> Result {
         let domain = self.domain.as_ref().ok_or(EPIPE)?;
         let sends = &mut self.sends;
         let chain = sends.staging();
@@ -290,7 +296,10 @@ impl QueuePair {
 
         let first = sends.elements.len();
         sends.add_element(address, len as u32, domain.local_key())?;
-        let plain = sends.gathering(bindings::IB_WR_SEND, first);
+        let mut plain = sends.gathering(bindings::IB_WR_SEND, first);
+        if let Some(key) = invalidates {
+            (plain.opcode, plain.ex.invalidate_rkey) = (bindings::IB_WR_SEND_WITH_INV, key);
+        }
         sends.stage(Opcode::Send, Request { plain })
     }
 

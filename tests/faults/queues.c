@@ -56,7 +56,7 @@ WRAP(int, c_ib_post_send, struct ib_qp *qp, struct ib_send_wr *first)
 			break;
 		}
 		intercept((*wr)->wr_cqe);
-		if ((*wr)->opcode == IB_WR_SEND)
+		if ((*wr)->opcode == IB_WR_SEND || (*wr)->opcode == IB_WR_SEND_WITH_INV)
 			check_device_owns((*wr)->sg_list->addr);
 	}
 	if (first)

@@ -24,7 +24,7 @@ C_WRITABLE = {
 C_OPTIONS = {
     name: (value, "644" if name in C_WRITABLE else "444") for name, value in C_DEFAULTS.items()
 }
-OUR_OPTIONS = C_OPTIONS | {"use_fmr_pool": ("0", "444")}
+OUR_OPTIONS = C_OPTIONS | {"use_fmr_pool": ("0", "444"), "remote_invalidation": ("1", "444")}
 CLAMPED = {
     "low": "peer_credits=2 peer_credits_hiw=1 concurrent_sends=1 map_on_demand=0 conns_per_peer=0",
     "high": "peer_credits=300 credits=1024 peer_credits_hiw=999 concurrent_sends=999 tos=106",

@@ -22,7 +22,7 @@ const fn signed(name: &'static str, default: i32) -> Known {
 }
 
 /// Those of bindings/options.h, and the one that Lustre 2.8 dropped.
-pub(super) const OPTIONS: [Known; 29] = [
+pub(super) const OPTIONS: [Known; 30] = [
     signed("service", 987),
     signed("cksum", 0),
     signed("timeout", 50),
@@ -50,6 +50,7 @@ pub(super) const OPTIONS: [Known; 29] = [
     signed("use_privileged_port", 1),
     Known { name: "wrq_sge", kind: Type::Unsigned, default: 2 },
     signed("use_fmr_pool", 0),
+    signed("remote_invalidation", 1),
     signed("tos", -1),
     signed("pmr_pool_size", 512),
 ];
@@ -68,7 +69,7 @@ impl Known {
             "conns_per_peer" | "wrq_sge" => !release.is_before(10, 0),
             "use_fastreg_gaps" => !release.is_before(11, 0),
             "tos" => !release.is_before(16, 0),
-            "use_fmr_pool" => release.is_rust(),
+            "use_fmr_pool" | "remote_invalidation" => release.is_rust(),
             "pmr_pool_size" => release.is_before(8, 0),
             _ => true,
         }

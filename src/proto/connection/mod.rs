@@ -84,6 +84,8 @@ pub struct Status {
     pub state: &'static str,
     /// The terms and credits, once there are any.
     pub agreed: Option<(Terms, Balance)>,
+    /// Whether the ends have agreed on remote invalidation.
+    pub invalidates_remotely: bool,
     /// The queues, once they exist.
     pub sizes: Option<QueueSizes>,
     /// Messages queued or under way.
@@ -323,6 +325,8 @@ impl<F: Fabric> Connection<F> {
                 Phase::Closing(_) | Phase::Closed => "closing",
             },
             agreed: channel.map(|channel| (channel.agreement.terms, channel.credits.balance())),
+            invalidates_remotely: channel
+                .is_some_and(|channel| channel.agreement.invalidates_remotely()),
             sizes: self.sizes,
             transfers: channel.map_or(0, |channel| channel.transfers.len()),
             free: channel.map(|channel| (channel.free_sends, channel.free_requests)),

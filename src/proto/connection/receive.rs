@@ -11,7 +11,7 @@ use crate::{
     credits::Refund,
     storage::Id,
     wire::{Body, Cookie, Descriptor, Done, Header, Kind, Message, Operation, IMMEDIATE_OFFSET},
-    BufferId, Cause, Errno, Fabric, Health, Outcome, Violation,
+    BufferId, Cause, Errno, Fabric, Health, Key, Outcome, Violation,
 };
 
 /// A message for LNet.
@@ -98,7 +98,7 @@ impl<F: Fabric> Channel<F> {
                 return self.deliver(kind, header, buffer, Offer::Get(cookie, sink));
             }
             Body::PutAck { source, cookie, sink } => {
-                let reply = Reply { kind: Kind::PutDone, cookie, buffer };
+                let reply = Reply { kind: Kind::PutDone, cookie, buffer, sink_key: Some(sink.key) };
                 self.put_accepted(fabric, source, reply, sink, cx)?;
                 return Ok(None);
             }
@@ -107,8 +107,12 @@ impl<F: Fabric> Channel<F> {
                 self.step(fabric, id, Step::Ending(outcome(done.status, 0)));
                 Refund::ReplySlot
             }
-            Body::PutDone(done) => self.sink_filled(kind, done).map(|()| Refund::Credit)?,
-            Body::GetDone(done) => self.sink_filled(kind, done).map(|()| Refund::ReplySlot)?,
+            Body::PutDone(done) => {
+                self.sink_filled(fabric, buffer, kind, done).map(|()| Refund::Credit)?
+            }
+            Body::GetDone(done) => {
+                self.sink_filled(fabric, buffer, kind, done).map(|()| Refund::ReplySlot)?
+            }
             Body::Noop => self.credits.charge_noop()?,
             Body::ConnReq(_) | Body::ConnAck(_) => return Err(Violation::Unexpected(kind).into()),
         };
@@ -140,13 +144,15 @@ impl<F: Fabric> Channel<F> {
         kind: Kind,
         cookie: Cookie,
     ) -> Result<(Id, &mut Transfer<F::Message>), Violation> {
-        let id = Id::from_bits(u64::from_le_bytes(cookie.0));
-        let transfer = self.transfers.get_mut(id).filter(|transfer| match transfer.step {
+        let awaits = |step| match step {
             Step::Offered => matches!(kind, Kind::PutAck | Kind::PutNak),
             Step::Open(awaited) => kind == awaited,
             _ => false,
-        });
-        Ok((id, transfer.ok_or(Violation::UnknownCookie(kind))?))
+        };
+        self.transfers
+            .tenant(u64::from_le_bytes(cookie.0))
+            .filter(|(id, transfer)| transfer.cookie(*id) == cookie && awaits(transfer.step))
+            .ok_or(Violation::UnknownCookie(kind))
     }
 
     fn put_accepted(
@@ -169,16 +175,35 @@ impl<F: Fabric> Channel<F> {
         Ok(())
     }
 
-    fn sink_filled(&mut self, kind: Kind, done: Done) -> Result<(), Violation> {
+    fn sink_filled(
+        &mut self,
+        fabric: &mut F,
+        buffer: BufferId,
+        kind: Kind,
+        done: Done,
+    ) -> Result<(), Cause> {
         let (id, transfer) = self.awaiting(kind, done.cookie)?;
         let capacity = transfer.message.as_ref().map_or(0, F::len);
         let received = match (kind, u32::try_from(done.status)) {
-            (Kind::GetDone, Ok(len)) if len > capacity => return Err(Violation::Overlong(len)),
+            (Kind::GetDone, Ok(len)) if len > capacity => {
+                return Err(Violation::Overlong(len).into())
+            }
             (Kind::GetDone, Ok(len)) => len,
             _ => capacity,
         };
-        transfer.step = Step::Closing(outcome(done.status, received));
-        self.transfers.join(&mut self.closing, id);
+        let outcome = outcome(done.status, received);
+        match (fabric.invalidated_with(buffer), &mut transfer.message) {
+            (Some(key), Some(message)) if transfer.key == Some(Key::Valid(key)) => {
+                let closed = fabric.closed_by_peer(message, buffer);
+                closed.map_err(|errno| Cause::Local("closing a sink", errno))?;
+                transfer.key = Some(Key::Free(key));
+                self.step(fabric, id, Step::Ending(outcome));
+            }
+            _ => {
+                transfer.step = Step::Closing(outcome);
+                self.transfers.join(&mut self.closing, id);
+            }
+        }
         Ok(())
     }
 
@@ -198,7 +223,7 @@ impl<F: Fabric> Channel<F> {
                 return (ended, self.repost(fabric, buffer, Refund::Credit));
             }
             Offer::Put(cookie, offered) => {
-                let reply = Reply { kind: Kind::PutNak, cookie, buffer };
+                let reply = Reply { kind: Kind::PutNak, cookie, buffer, sink_key: None };
                 match len.unwrap_or(0) {
                     0 => (Lane::Replies, Step::Replying(reply, None)),
                     len if len <= offered => (Lane::Sinks, Step::Accepting(reply)),
@@ -206,7 +231,7 @@ impl<F: Fabric> Channel<F> {
                 }
             }
             Offer::Get(cookie, sink) => {
-                let reply = Reply { kind: Kind::GetDone, cookie, buffer };
+                let reply = Reply { kind: Kind::GetDone, cookie, buffer, sink_key: Some(sink.key) };
                 let room = sink.total_len(fabric.received(buffer));
                 let error = if len.is_some() { Errno::EMSGSIZE } else { Errno::ENODATA };
                 write(reply, sink, len.filter(|len| u64::from(*len) <= room), error)

@@ -5,6 +5,7 @@
 use crate::{
     credits::Refund,
     plan::Plan,
+    storage::Id,
     wire::{Body, Cookie, Descriptor, Done, Kind, Operation, Window, MAX_IMMEDIATE},
     BufferId, Errno, Instant, Key, Outcome, Wait,
 };
@@ -54,6 +55,8 @@ pub(super) struct Reply {
     pub(super) kind: Kind,
     pub(super) cookie: Cookie,
     pub(super) buffer: BufferId,
+    /// The key of the sink that the peer has opened for this exchange.
+    pub(super) sink_key: Option<u32>,
 }
 
 impl Reply {
@@ -145,11 +148,19 @@ pub(super) struct Transfer<M> {
     pub(super) key: Option<Key>,
     /// Its chains that have not completed.
     pub(super) chains: u16,
+    /// Hides a sink's cookie from the peer until the message that follows its registration. A
+    /// peer could otherwise invalidate the key first, and have us take an open region for closed.
+    pub(super) secret: u32,
 }
 
 impl<M> Transfer<M> {
     pub(super) fn new(message: Option<M>, step: Step, since: Instant) -> Self {
-        Self { message, step, since, key: None, chains: 0 }
+        Self { message, step, since, key: None, chains: 0, secret: 0 }
+    }
+
+    /// The name by which the peer answers for it.
+    pub(super) fn cookie(&self, id: Id) -> Cookie {
+        Cookie((id.to_bits() ^ (u64::from(self.secret) << 32)).to_le_bytes())
     }
 
     /// What it is waiting for; `has_credit` says whether its lane could send.

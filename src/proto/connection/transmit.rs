@@ -30,10 +30,6 @@ fn posting(errno: Errno) -> Cause {
     Cause::Local("posting a work request", errno)
 }
 
-fn cookie(id: Id) -> Cookie {
-    Cookie(id.to_bits().to_le_bytes())
-}
-
 impl<F: Fabric> Channel<F> {
     /// Posts chains until nothing more can go.
     pub(super) fn transmit(&mut self, fabric: &mut F, cx: &Context) -> Result<(), Cause> {
@@ -107,6 +103,12 @@ impl<'a, F: Fabric> Post<'a, F> {
         Ok((self.fabric, transfer.message.as_mut().ok_or(INCONSISTENT)?, &mut transfer.key))
     }
 
+    fn cookie(&mut self, id: Id, secret: u32) -> Result<Cookie, Cause> {
+        let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
+        transfer.secret = secret;
+        Ok(transfer.cookie(id))
+    }
+
     fn advance(self, id: Id, step: Step) -> Result<Progress, Cause> {
         match step {
             Step::Queued(Carrier::Immediate) => self.immediate(),
@@ -139,34 +141,34 @@ impl<'a, F: Fabric> Post<'a, F> {
 
     /// The source is not mapped yet: the peer may take long to match it, or may not want it.
     fn put_request(mut self, id: Id) -> Result<Progress, Cause> {
-        let body = Body::PutReq(F::header(self.parts()?.1), cookie(id));
+        let body = Body::PutReq(F::header(self.parts()?.1), self.cookie(id, 0)?);
         self.channel.credits.spend_on_request();
         self.send(body).map(|()| Progress::Left(Step::Offered))
     }
 
     fn get_request(mut self, id: Id) -> Result<Progress, Cause> {
-        let sink = match self.open_sink()? {
-            Ok(sink) => sink,
+        let (cookie, sink) = match self.open_sink(id)? {
+            Ok(opened) => opened,
             Err(Shortage::Later) => return Ok(Progress::Starved),
             Err(Shortage::Never(errno)) => return Ok(Progress::Left(failure(errno))),
         };
-        let body = Body::GetReq(F::header(self.parts()?.1), cookie(id), sink);
+        let body = Body::GetReq(F::header(self.parts()?.1), cookie, sink);
         self.channel.credits.spend_on_request();
         self.send(body).map(|()| Progress::Left(Step::Open(Kind::GetDone)))
     }
 
     fn put_ack(mut self, id: Id, refusal: Reply) -> Result<Progress, Cause> {
-        let sink = match self.open_sink()? {
-            Ok(sink) => sink,
+        let (cookie, sink) = match self.open_sink(id)? {
+            Ok(opened) => opened,
             Err(shortage) => return Ok(stalled(shortage, refusal)),
         };
         // This buffer is for the PUT_DONE, so its credit goes back only after that.
         self.channel.repost(self.fabric, refusal.buffer, Refund::Nothing)?;
-        self.send(Body::PutAck { source: refusal.cookie, cookie: cookie(id), sink })?;
+        self.send(Body::PutAck { source: refusal.cookie, cookie, sink })?;
         Ok(Progress::Left(Step::Open(Kind::PutDone)))
     }
 
-    fn open_sink(&mut self) -> Result<Result<Window, Shortage>, Cause> {
+    fn open_sink(&mut self, id: Id) -> Result<Result<(Cookie, Window), Shortage>, Cause> {
         let (fabric, message, _) = self.parts()?;
         let old = match fabric.map(message, Role::Sink).and_then(|()| fabric.attach_region(message))
         {
@@ -174,7 +176,9 @@ impl<'a, F: Fabric> Post<'a, F> {
             Err(shortage) => return Ok(Err(shortage)),
         };
         let key = self.register(old)?;
-        Ok(Ok(Window { key, fragment: F::run(self.parts()?.1, 0).ok_or(INCONSISTENT)? }))
+        let sink = Window { key, fragment: F::run(self.parts()?.1, 0).ok_or(INCONSISTENT)? };
+        let secret = self.fabric.secret();
+        Ok(Ok((self.cookie(id, secret)?, sink)))
     }
 
     /// Stages a registration under a fresh key, after closing the region's last one.
@@ -270,11 +274,16 @@ impl<'a, F: Fabric> Post<'a, F> {
 
     fn reply(self, reply: Reply, status: i32) -> Result<(), Cause> {
         self.channel.repost(self.fabric, reply.buffer, reply.refund())?;
-        self.send(reply.body(status))
+        let invalidates = reply.sink_key.filter(|_| self.channel.agreement.invalidates_remotely());
+        self.send_invalidating(reply.body(status), invalidates)
+    }
+
+    fn send(self, body: Body<Window>) -> Result<(), Cause> {
+        self.send_invalidating(body, None)
     }
 
     /// Ends the chain with a message, which hands back all that is owed.
-    fn send(mut self, body: Body<Window>) -> Result<(), Cause> {
+    fn send_invalidating(mut self, body: Body<Window>, key: Option<u32>) -> Result<(), Cause> {
         let agreement = &self.channel.agreement;
         let message = Message {
             version: agreement.terms.version,
@@ -285,7 +294,7 @@ impl<'a, F: Fabric> Post<'a, F> {
         };
         let buffer = self.fabric.send_buffer().map_err(posting)?;
         let len = message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(INCONSISTENT)?;
-        self.fabric.send(len).map_err(posting)?;
+        self.fabric.send(len, key).map_err(posting)?;
         self.count_request();
         self.chain.sends = true;
         self.channel.last_sent = self.cx.now;

@@ -6,7 +6,7 @@ use core::fmt;
 
 use super::{
     bytes::{Reader, Writer},
-    checksum, ByteOrder, Descriptor, Header, Malformed, Version, Window, MAGIC,
+    checksum, ByteOrder, Descriptor, Endpoint, Header, Malformed, Version, Window, MAGIC,
 };
 use crate::Nid;
 
@@ -75,15 +75,6 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
-}
-
-/// One end of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    /// The interface.
-    pub nid: Nid,
-    /// Changes whenever the interface restarts. Zero means "unknown" in a CONNREQ.
-    pub incarnation: u64,
 }
 
 /// Names an operation to the node that chose it. Others echo the bytes and never swap them.

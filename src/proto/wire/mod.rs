@@ -5,6 +5,7 @@
 mod bytes;
 mod checksum;
 mod descriptor;
+mod endpoint;
 mod header;
 mod message;
 mod reject;
@@ -12,8 +13,9 @@ mod reject;
 pub use bytes::ByteOrder;
 pub use checksum::checksum;
 pub use descriptor::{Descriptor, Fragment, Window};
+pub use endpoint::Endpoint;
 pub use header::{Header, Operation};
-pub use message::{Body, Cookie, Done, Endpoint, Kind, Message, Parameters};
+pub use message::{Body, Cookie, Done, Kind, Message, Parameters};
 pub use reject::{Reason, Reject};
 
 use core::fmt;

@@ -55,13 +55,21 @@ pub struct Config {
     pub profile: Profile,
     /// Set if sources use the FMR pool.
     pub fmr: Option<FmrPolicy>,
+    /// Whether it invites remote invalidation.
+    pub invites: bool,
 }
 
 impl Config {
-    /// The defaults that go with `depth` peer credits, on the strictest device.
+    /// The defaults that go with `depth` peer credits, on the strictest device, and with the
+    /// incarnation of a driver that knows no remote invalidation.
     pub fn depth(depth: u8) -> Self {
         let (settings, profile) = (settings(depth), Profile::STRICT);
-        Self { settings, version: Version::V2, cx: CONTEXT, profile, fmr: None }
+        Self { settings, version: Version::V2, cx: CONTEXT, profile, fmr: None, invites: false }
+    }
+
+    /// `plain`, as an end with this configuration calls itself.
+    pub fn endpoint(&self, plain: Endpoint) -> Endpoint {
+        Endpoint::new(plain.nid, plain.incarnation, self.invites)
     }
 
     fn link(&self) -> Link {
@@ -112,7 +120,11 @@ impl End {
         let mut offer = Offer::new(&settings);
         offer.terms.version = version;
         let dial = Dial { offer, not_before: cx.now, give_up: cx.now.after(cx.timeout) };
-        Self::new(Core::dial(config.link(), A, B.nid, settings, dial), cx, 1_000_000)
+        Self::new(
+            Core::dial(config.link(), config.endpoint(A), B.nid, settings, dial),
+            cx,
+            1_000_000,
+        )
     }
 
     /// Resolves the address and the route, and returns the CONNREQ if it comes to one.
@@ -128,7 +140,10 @@ impl End {
     /// [`B`], given an acceptable `request`, and its CONNACK if it could make its queues.
     pub fn listener(config: Config, request: &[u8]) -> (Self, Option<Greeting>) {
         let Config { settings, cx, .. } = config;
-        let agreement = Request::parse(request, 1023, true).unwrap().judge(B, &settings).unwrap();
+        let agreement = Request::parse(request, 1023, true)
+            .unwrap()
+            .judge(config.endpoint(B), &settings)
+            .unwrap();
         let mut core = Core::answer_call(config.link(), agreement, settings, &cx);
         let answer = driver::accept(&mut core, &cx);
         (Self::new(core, cx, 2_000_000), answer)

@@ -19,6 +19,9 @@ pub mod kind {
     pub const GET_DONE: u8 = 0xd7;
 }
 
+/// The top 24 bits of an incarnation that invites remote invalidation.
+pub const INVITATION: u64 = 0xd1_a75e;
+
 /// Writes one sender's messages.
 #[derive(Clone, Copy)]
 pub struct Pen {

@@ -21,6 +21,8 @@ const KEY: u32 = 0xcafe_0142;
 #[derive(Default)]
 struct Puppet {
     inbox: VecDeque<Vec<u8>>,
+    /// The kinds of the messages that have invalidated its key.
+    invalidating: Vec<u8>,
     sink: Vec<(Fragment, Vec<u8>)>,
 }
 
@@ -36,7 +38,11 @@ impl Remote for Puppet {
         Response::Ack
     }
 
-    fn on_send(&mut self, bytes: &[u8]) -> Response {
+    fn on_send(&mut self, bytes: &[u8], invalidates: Option<u32>) -> Response {
+        if let Some(key) = invalidates {
+            assert_eq!(key, KEY, "wrong key");
+            self.invalidating.push(bytes[6]);
+        }
         assert_eq!(field(bytes, 8, 4), bytes.len() as u64, "ibm_nob is not the length sent");
         self.inbox.push_back(bytes.to_vec());
         Response::Ack
@@ -85,7 +91,17 @@ impl Script {
 
     /// Sends a message from the peer.
     pub fn tell(&mut self, message: Vec<u8>) {
-        assert_eq!(self.end.queue_pair().borrow_mut().on_send(&message), Response::Ack);
+        assert_eq!(self.end.queue_pair().borrow_mut().on_send(&message, None), Response::Ack);
+    }
+
+    /// Sends a message from the peer that invalidates `key`.
+    pub fn invalidate(&mut self, message: &[u8], key: u32) -> Response {
+        self.end.queue_pair().borrow_mut().on_send(message, Some(key))
+    }
+
+    /// The kinds of the messages that have invalidated the peer's key.
+    pub fn invalidating(&self) -> &[u8] {
+        &self.puppet.invalidating
     }
 
     /// Sends a message from the peer, and settles.

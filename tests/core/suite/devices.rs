@@ -110,7 +110,7 @@ fn only_soft_roce_frees_a_slot_that_has_not_been_polled() {
         let mut queue_pair = Bench::new(profile).queue_pair;
         let result = (0..5).try_for_each(|_| {
             queue_pair.execute(&mut Response::Ack);
-            queue_pair.post_send(Work::Send(vec![0]), false)
+            queue_pair.post_send(Work::Send(vec![0], None), false)
         });
         assert_eq!(result, expected);
     }
@@ -126,9 +126,9 @@ fn a_send_fails_if_the_receiver_is_silent_unready_or_too_small() {
     ] {
         let mut receiver = Bench::new(profile).queue_pair;
         (0..receives).for_each(|buffer| receiver.post_receive(buffer).unwrap());
-        assert_eq!(Bench::new(profile).run(&[Work::Send(vec![0; len])], receiver), expected);
+        assert_eq!(Bench::new(profile).run(&[Work::Send(vec![0; len], None)], receiver), expected);
     }
-    let silence = Bench::new(Profile::MLX5).run(&[Work::Send(vec![0])], Response::Silence);
+    let silence = Bench::new(Profile::MLX5).run(&[Work::Send(vec![0], None)], Response::Silence);
     assert_eq!(silence, "RETRY_EXC_ERR");
 }
 
@@ -136,7 +136,7 @@ fn a_send_fails_if_the_receiver_is_silent_unready_or_too_small() {
 fn a_flush_completes_unsignalled_requests_and_can_overrun_the_completion_queue() {
     let mut queue_pair =
         connected(&Bench::new(Profile::MLX5).nic, Capacity { completions: 3, ..CAPACITY });
-    (0..4).for_each(|_| queue_pair.post_send(Work::Send(vec![0]), false).unwrap());
+    (0..4).for_each(|_| queue_pair.post_send(Work::Send(vec![0], None), false).unwrap());
     assert_eq!(findings(|| queue_pair.fail()), ["the completion queue overran"]);
     assert_eq!(std::iter::from_fn(|| queue_pair.poll(Queue::Send)).count(), 4);
 }

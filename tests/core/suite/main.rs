@@ -11,6 +11,7 @@ mod faults;
 mod fmr;
 mod foreign;
 mod handshake;
+mod invalidation;
 mod limits;
 mod options;
 mod peer;

@@ -35,6 +35,7 @@ fn the_other_fixed_seeds_come_to_the_hard_cases() {
         "failed on this node (ENOMEM)",
         "address resolution got no answer",
         "len: 1048576",
+        ", invalidating 0x",
     ];
     for seed in 100..2000 {
         let trace = seeds::replay(seed).concat();

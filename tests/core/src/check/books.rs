@@ -41,7 +41,7 @@ impl SendBooks {
     }
 
     pub(crate) fn stage(&mut self, work: &Work, sizes: &QueueSizes) {
-        if let Work::Send(message) = work {
+        if let Work::Send(message, _) = work {
             self.staged.is_noop = message[6] == NOOP;
             self.staged.sends += 1;
             self.sends += 1;

@@ -44,8 +44,9 @@ pub enum Software {
 impl fmt::Display for Software {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let profile = match self {
-            Self::Rust(Config { settings, cx, profile, fmr, .. }) => {
-                write!(f, "this driver, {settings:?}, {cx:?}, FMR pool {fmr:?}")?;
+            Self::Rust(Config { settings, cx, profile, fmr, invites, .. }) => {
+                write!(f, "this driver, {settings:?}, {cx:?}, FMR pool {fmr:?}, ")?;
+                write!(f, "remote_invalidation={invites}")?;
                 profile
             }
             Self::Lustre(Setup {
@@ -117,9 +118,9 @@ impl Node {
 }
 
 fn load(software: Software, node: usize, rng: &mut Rng) -> Box<dyn Driver> {
-    let local = endpoint(node, rng.bits() | 1);
+    let local = endpoint(node, (rng.bits() >> 12) | 1);
     match software {
-        Software::Rust(config) => Box::new(Native::new(node, local, config)),
+        Software::Rust(config) => Box::new(Native::new(node, config.endpoint(local), config)),
         Software::Lustre(setup) => Box::new(Lustre::new(node, local, setup)),
     }
 }

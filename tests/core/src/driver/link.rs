@@ -16,7 +16,7 @@ use crate::{
     lustre::Summary,
     report::{flag, note, require},
     verbs::{share, Capacity, Completion, Nic, Queue, QueuePair, Runs, Shared, Work},
-    Heap, Layout, Message,
+    Heap, Layout, Message, Rng,
 };
 
 /// Twice the real size, so that an overlong message reaches the peer's device.
@@ -64,6 +64,8 @@ pub struct Link {
     pub fault: Option<(Call, u32)>,
     /// What the trace calls it.
     pub(crate) number: usize,
+    /// Set if the peer may name any key, and so make this end's own requests fail.
+    pub(crate) peer_abuses_keys: bool,
     pub(super) credits: CreditAudit,
     books: SendBooks,
     pools: Shared<Pools>,
@@ -78,6 +80,9 @@ pub struct Link {
     attached: usize,
     /// None while posted.
     receive_buffers: Vec<Option<Vec<u8>>>,
+    /// The key that each one's last message invalidated.
+    invalidated: Vec<Option<u32>>,
+    secrets: Rng,
     send_buffer: Vec<u8>,
     staged: Vec<Work>,
     /// Regions of the FMR pool whose invalidation is under way.
@@ -99,6 +104,7 @@ impl Link {
             no_tables: false,
             fault: None,
             number: 0,
+            peer_abuses_keys: false,
             credits: CreditAudit::default(),
             books: SendBooks::default(),
             pools: pools.clone(),
@@ -111,6 +117,8 @@ impl Link {
             mapped: 0,
             attached: 0,
             receive_buffers: Vec::new(),
+            invalidated: Vec::new(),
+            secrets: Rng(0),
             send_buffer: Vec::new(),
             staged: Vec::new(),
             retiring: Vec::new(),
@@ -162,12 +170,13 @@ impl Link {
                     self.credits.noop_completed();
                 }
             }
-            Completion::Received(buffer, bytes) => {
+            Completion::Received(buffer, bytes, invalidated) => {
                 note!("#{}: receives {}", self.number, Summary(bytes));
                 self.credits.arrived(bytes);
                 self.receive_buffers[usize::from(*buffer)] = Some(mem::take(bytes));
+                self.invalidated[usize::from(*buffer)] = *invalidated;
             }
-            Completion::Failed(failure) if failure.is_flush() => {}
+            Completion::Failed(failure) if failure.is_flush() || self.peer_abuses_keys => {}
             Completion::Failed(failure) => {
                 note!("#{}: {failure}", self.number);
                 verdicts::completion(self.nic().profile.name, *failure);
@@ -275,6 +284,7 @@ impl Fabric for Link {
         note!("#{}: creates {sizes:?}", self.number);
         self.reserve_region = Some(self.pools.borrow().new_region());
         self.receive_buffers = vec![Some(Vec::new()); sizes.receives().into()];
+        self.invalidated = vec![None; sizes.receives().into()];
         self.send_buffer = vec![0; SEND_BUFFER];
         Ok(())
     }
@@ -291,6 +301,11 @@ impl Fabric for Link {
         let held = self.receive_buffers.get(usize::from(buffer.0)).and_then(Option::as_deref);
         require!(held.is_some(), "read a receive buffer that holds nothing");
         held.unwrap_or_default()
+    }
+
+    fn invalidated_with(&self, buffer: BufferId) -> Option<u32> {
+        self.received(buffer);
+        self.invalidated[usize::from(buffer.0)]
     }
 
     fn header(message: &Message) -> Header {
@@ -386,6 +401,17 @@ impl Fabric for Link {
         }
     }
 
+    fn closed_by_peer(&mut self, message: &mut Message, buffer: BufferId) -> Result<(), Errno> {
+        let key = self.invalidated_with(buffer);
+        let named = key.is_some() && key == dma(message).region && message.role == Role::Sink;
+        require!(named, "a sink was taken for closed by another key's invalidation");
+        Ok(())
+    }
+
+    fn secret(&mut self) -> u32 {
+        self.secrets.bits() as u32
+    }
+
     fn release(&mut self, message: &mut Message, claimed: Option<Key>) {
         let Some(Dma { runs, region, last_chain }) = message.dma.take() else { return };
         let (settled, quiet) = (self.books.has_completed(last_chain), self.is_destroyed());
@@ -468,10 +494,10 @@ impl Fabric for Link {
         Ok(&mut self.send_buffer)
     }
 
-    fn send(&mut self, len: usize) -> Result<(), Errno> {
+    fn send(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno> {
         let message = self.send_buffer()?[..len].to_vec();
         self.credits.sent(&message);
-        self.stage(Call::Send, None, Work::Send(message))
+        self.stage(Call::Send, None, Work::Send(message, invalidates))
     }
 
     fn post(&mut self) -> Result<(), Errno> {

@@ -39,7 +39,7 @@ pub(crate) fn complete(core: &mut Core, queue: Queue, cx: &Context) -> bool {
     match core.fabric().poll(queue) {
         None => return false,
         Some(Completion::Sent) => core.chain_completed(cx),
-        Some(Completion::Received(buffer, _)) => core.received(BufferId(buffer), cx),
+        Some(Completion::Received(buffer, ..)) => core.received(BufferId(buffer), cx),
         Some(Completion::Failed(failure)) => core.request_failed(failure),
     }
     true

@@ -9,7 +9,7 @@ use proto::{
 
 use crate::{
     lustre::wire,
-    raw::{field, kind::*, Pen},
+    raw::{field, kind::*, Pen, INVITATION},
     verbs::{Queue, Remote, Response},
     Call, Config, End, Heap, Job, Layout, Profile, Tag, A, B,
 };
@@ -26,6 +26,8 @@ pub struct Reach {
     pub successes: usize,
     /// How many RDMA writes it made.
     pub writes: usize,
+    /// How many of its regions the peer invalidated.
+    pub remote_invalidations: usize,
 }
 
 /// The input, read as choices. Past its end every choice is the first.
@@ -81,6 +83,10 @@ struct Adversary {
     /// The credits that it could honestly return.
     owed: u8,
     writes: usize,
+    /// The keys of all the sinks that it has been shown.
+    keys: Vec<u32>,
+    /// Whether it has kept a message to answer it twice, by when its key is stale.
+    repeats: bool,
 }
 
 impl Remote for Adversary {
@@ -94,10 +100,17 @@ impl Remote for Adversary {
         Response::Ack
     }
 
-    fn on_send(&mut self, bytes: &[u8]) -> Response {
+    fn on_send(&mut self, bytes: &[u8], invalidates: Option<u32>) -> Response {
+        let ends_a_transfer = matches!(bytes[6], PUT_DONE | GET_DONE);
+        // The invitation is read from the message, since the greeting may have been damaged.
+        let agreed = [24, 40].iter().all(|at| field(bytes, *at, 8) >> 40 == INVITATION);
+        assert_eq!(invalidates.is_some(), agreed && ends_a_transfer, "{bytes:02x?}");
+        let offered = |key| self.offered.iter().any(|window| window.key == key);
+        assert!(invalidates.is_none_or(offered), "invalidated a key that the peer did not offer");
         assert_eq!(wire::check(bytes, false, 1).map(<[u8]>::len), Ok(bytes.len()));
         if matches!(bytes[6], PUT_REQ | GET_REQ | PUT_ACK) {
             self.unanswered.push(bytes.to_vec());
+            self.keys.extend(wire::descriptor(bytes).map(|(key, _)| key));
         }
         self.owed =
             self.owed.saturating_add(matches!(bytes[6], IMMEDIATE | PUT_REQ | GET_REQ).into());
@@ -130,7 +143,9 @@ pub fn connection(bytes: &[u8]) -> Reach {
     assert_eq!(run.end.link().nic().census()[..2], [0, 0], "a queue pair or a mapping leaked");
     let succeeded = |tag: &&Tag| matches!(run.end.outcome(**tag), Some(Outcome::Done { .. }));
     let successes = run.tags.iter().filter(succeeded).count();
-    Reach { established: run.end.agreement.is_some(), successes, writes: run.peer.writes }
+    let (established, writes) = (run.end.agreement.is_some(), run.peer.writes);
+    let remote_invalidations = run.end.link().nic().remote_invalidations;
+    Reach { established, successes, writes, remote_invalidations }
 }
 
 impl<'a> Run<'a> {
@@ -146,10 +161,14 @@ impl<'a> Run<'a> {
             tape.pick(&[None, Some(FmrPolicy { size: 3, flush_trigger: 2, caches: true })]);
 
         let dials = tape.pick(&[false, true]);
-        let (source, target) = if dials { (B, A) } else { (A, B) };
+        let (theirs, ours) = if dials { (B, A) } else { (A, B) };
+        config.invites = tape.pick(&[true, true, false]);
+        let source = Config { invites: tape.pick(&[true, true, false]), ..config }.endpoint(theirs);
+        let target = config.endpoint(ours);
         let order = tape.pick(&[ByteOrder::Little, ByteOrder::Big]);
         let pen = Pen { order, version: version as u16, ..Pen::new(source, target) };
-        let greeting = |kind| pen.greeting(kind, depth.into(), 256, 4096);
+        let flags = tape.byte();
+        let greeting = |kind| Pen { credits: flags, ..pen }.greeting(kind, depth.into(), 256, 4096);
         let mut end =
             if dials { End::dialler(config) } else { End::listener(config, &greeting(CONNREQ)).0 };
         end.distrust_peer();
@@ -201,6 +220,16 @@ impl<'a> Run<'a> {
     }
 
     fn say(&mut self, write: impl FnOnce(Pen) -> Vec<u8>) {
+        self.say_invalidating(None, write);
+    }
+
+    /// Now and then it names an old key, another sink's, or any.
+    fn say_invalidating(&mut self, mut key: Option<u32>, write: impl FnOnce(Pen) -> Vec<u8>) {
+        if self.tape.rarely() && self.tape.pick(&[false, true]) {
+            let any = u32::from_le_bytes([self.tape.byte(), self.tape.byte() % 8, 0, 0]);
+            key = Some(self.tape.pick(&[&self.peer.keys[..], &[any]].concat()));
+            self.end.link().peer_abuses_keys = true;
+        }
         let credits =
             if self.tape.rarely() { self.tape.byte() } else { std::mem::take(&mut self.peer.owed) };
         let mut message = self.tape.damage(write(Pen { credits, ..self.pen }));
@@ -215,7 +244,7 @@ impl<'a> Run<'a> {
                 .extend(fragments.into_iter().map(|fragment| Window { key, fragment }));
         }
         if let Some(queue_pair) = self.end.link().queue_pair() {
-            queue_pair.borrow_mut().on_send(&message);
+            queue_pair.borrow_mut().on_send(&message, key);
         }
     }
 
@@ -244,7 +273,9 @@ impl<'a> Run<'a> {
     fn take_unanswered(&mut self) -> Option<Vec<u8>> {
         let index = usize::from(self.tape.byte()).checked_rem(self.peer.unanswered.len())?;
         let message = self.peer.unanswered[index].clone();
-        if !self.tape.rarely() {
+        if self.tape.rarely() {
+            self.peer.repeats = true;
+        } else {
             self.peer.unanswered.remove(index);
         }
         Some(message)
@@ -270,7 +301,10 @@ impl<'a> Run<'a> {
             self.say(|pen| pen.message(PUT_ACK, &[cookie, &[7; 8], &sink]));
         } else {
             let status = self.tape.pick(&[len as i32, len as i32, len as i32, -12, i32::MIN]);
-            self.say(|pen| pen.done(kind, cookie, status));
+            let key = wire::descriptor(&asked).map(|(key, _)| key);
+            let key = self.tape.pick(&[key, None]);
+            self.end.link().peer_abuses_keys |= key.is_some() && self.peer.repeats;
+            self.say_invalidating(key, |pen| pen.done(kind, cookie, status));
         }
     }
 

@@ -379,7 +379,7 @@ impl Channel {
             self.posted.push_back((cookie, writes.last().filter(|_| self.writes_late).cloned()));
             writes.into_iter().for_each(|write| self.post(write, false));
             let pen = Pen { credits: mem::take(&mut self.owed), ..self.pen };
-            self.post(Work::Send(self.setup.signed(pen.message(kind, &[&body]))), true);
+            self.post(Work::Send(self.setup.signed(pen.message(kind, &[&body])), None), true);
             self.last_sent = now;
         }
     }

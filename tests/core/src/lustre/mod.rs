@@ -299,9 +299,13 @@ impl Driver for Lustre {
     fn poll(&mut self, env: &mut Env<'_>, id: SocketId, queue: Queue) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let completion = connection.queue_pair.as_ref().and_then(|qp| qp.borrow_mut().poll(queue));
+        let invalidating = matches!(completion, Some(Completion::Received(_, _, Some(_))));
+        require!(!invalidating, "a message invalidated a key of the C driver's");
         match (completion, &connection.stage) {
-            (Some(Completion::Received(_, bytes)), Stage::Up(_)) => self.receive(env, id, &bytes),
-            (Some(Completion::Received(_, bytes)), _) => {
+            (Some(Completion::Received(_, bytes, _)), Stage::Up(_)) => {
+                self.receive(env, id, &bytes)
+            }
+            (Some(Completion::Received(_, bytes, _)), _) => {
                 connection.early.push(bytes);
                 env.net.notify(id);
             }

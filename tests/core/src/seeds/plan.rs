@@ -77,6 +77,7 @@ fn rust(rng: &mut Rng, others: &[Setup]) -> Config {
     let (size, flush_trigger) = rng.pick(&[(2, 100), (8, 3), (256, 192)]);
     let policy = FmrPolicy { size, flush_trigger, caches: !rng.one_in(4) };
     config.fmr = rng.one_in(3).then_some(policy);
+    config.invites = !rng.one_in(4);
     config
 }
 

@@ -58,6 +58,8 @@ pub struct Nic {
     pub registrations: usize,
     /// How many invalidations have run.
     pub invalidations: usize,
+    /// How many regions have been invalidated by a peer's message.
+    pub remote_invalidations: usize,
     /// Whether peers may use [`DMA_KEY`](Self::DMA_KEY), as old kernels allowed.
     pub(crate) global_region: bool,
     pub(super) queue_pairs: usize,
@@ -78,6 +80,7 @@ impl Nic {
             profile,
             registrations: 0,
             invalidations: 0,
+            remote_invalidations: 0,
             global_region: false,
             queue_pairs: 0,
             mappings: Vec::new(),
@@ -186,6 +189,15 @@ impl Nic {
     }
 
     pub(super) fn invalidate(&mut self, key: u32) -> Result<(), WcStatus> {
+        self.close(key).inspect(|()| self.invalidations += 1)
+    }
+
+    /// Returns whether the key was good.
+    pub(super) fn invalidate_for_peer(&mut self, key: u32) -> bool {
+        self.close(key).inspect(|()| self.remote_invalidations += 1).is_ok()
+    }
+
+    fn close(&mut self, key: u32) -> Result<(), WcStatus> {
         let Profile { name, region_error, invalidates_free, stale_key, .. } = self.profile;
         let region = self.region(key).ok_or(region_error)?;
         let stale = region.key != key && stale_key != StaleKey::Ignored;
@@ -194,7 +206,6 @@ impl Nic {
             return Err(region_error);
         }
         (region.valid, region.opening) = (None, None);
-        self.invalidations += 1;
         Ok(())
     }
 

@@ -46,6 +46,8 @@ pub struct Profile {
     pub invalidates_free: bool,
     /// How it takes an invalidation by an old key.
     pub stale_key: StaleKey,
+    /// Whether a message that names a bad key to invalidate still arrives, without that effect.
+    pub ignores_bad_invalidation: bool,
     /// When a registration runs.
     pub registration: Haste,
     /// When an invalidation runs.
@@ -77,6 +79,7 @@ impl Profile {
         registers_twice: false,
         invalidates_free: false,
         stale_key: StaleKey::Fails,
+        ignores_bad_invalidation: false,
         registration: Haste::Sometimes,
         invalidation: Haste::Sometimes,
         loads_at_once: true,
@@ -120,6 +123,7 @@ impl Profile {
         registers_twice: true,
         invalidates_free: true,
         stale_key: StaleKey::RefusesPost,
+        ignores_bad_invalidation: true,
         registration: Haste::Always,
         invalidation: Haste::Always,
         frees_slots_on_poll: false,

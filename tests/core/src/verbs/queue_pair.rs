@@ -35,8 +35,8 @@ pub enum Response {
 pub trait Remote {
     /// Takes an RDMA write.
     fn on_write(&mut self, to: Window, bytes: &[u8]) -> Response;
-    /// Takes a message.
-    fn on_send(&mut self, bytes: &[u8]) -> Response;
+    /// Takes a message, and the key that it is to invalidate.
+    fn on_send(&mut self, bytes: &[u8], invalidates: Option<u32>) -> Response;
 }
 
 /// A far end that says the same to everything.
@@ -45,7 +45,7 @@ impl Remote for Response {
         *self
     }
 
-    fn on_send(&mut self, _: &[u8]) -> Response {
+    fn on_send(&mut self, _: &[u8], _: Option<u32>) -> Response {
         *self
     }
 }
@@ -59,8 +59,8 @@ pub enum Work {
     Register(u32, bool),
     /// Gathers these elements and writes them to the peer.
     Write(Vec<Window>, Window),
-    /// Sends a message.
-    Send(Vec<u8>),
+    /// Sends a message, which may invalidate a key of the peer's.
+    Send(Vec<u8>, Option<u32>),
 }
 
 impl Work {
@@ -69,7 +69,7 @@ impl Work {
             Self::Invalidate(_) => Verb::Invalidate,
             Self::Register(..) => Verb::Register,
             Self::Write(..) => Verb::Write,
-            Self::Send(_) => Verb::Send,
+            Self::Send(..) => Verb::Send,
         }
     }
 }
@@ -87,7 +87,8 @@ impl fmt::Display for Work {
                     fragment.len, fragment.address
                 )
             }
-            Self::Send(bytes) => Summary(bytes).fmt(f),
+            Self::Send(bytes, None) => Summary(bytes).fmt(f),
+            Self::Send(bytes, Some(key)) => write!(f, "{}, invalidating {key:#x}", Summary(bytes)),
         }
     }
 }
@@ -115,8 +116,8 @@ pub enum Queue {
 pub enum Completion {
     /// A signalled request has run, and all before it.
     Sent,
-    /// This buffer holds these bytes.
-    Received(u16, Vec<u8>),
+    /// This buffer holds these bytes, and this key was invalidated when they came.
+    Received(u16, Vec<u8>, Option<u32>),
     /// A request has failed, signalled or not.
     Failed(Failure),
 }
@@ -261,7 +262,7 @@ impl QueuePair {
         let haste = match work {
             Work::Invalidate(_) => Some(profile.invalidation),
             Work::Register(..) => Some(profile.registration),
-            Work::Write(..) | Work::Send(_) => None,
+            Work::Write(..) | Work::Send(..) => None,
         };
         let may_hurry = self.state == State::Ready && self.unrun_local == 0;
         let hurries = may_hurry && haste.is_some_and(|haste| self.nic.borrow_mut().hurries(haste));
@@ -285,7 +286,7 @@ impl QueuePair {
         let settled = |result: Result<(), _>| result.map_or_else(Response::Nak, |()| Response::Ack);
         let response = match (&request.work, request.result) {
             (_, Some(result)) => settled(result),
-            (Work::Send(bytes), None) => remote.on_send(bytes),
+            (Work::Send(bytes, key), None) => remote.on_send(bytes, *key),
             (Work::Write(elements, to), None) => match self.nic.borrow().gather(elements) {
                 Some(bytes) => remote.on_write(*to, &bytes),
                 None => Response::Nak(WcStatus::LOC_PROT_ERR),
@@ -355,6 +356,13 @@ impl QueuePair {
         self.fail();
     }
 
+    /// Fails the receive that a message has taken, with a status for each end.
+    fn refuse(&mut self, (here, there): (WcStatus, WcStatus)) -> Response {
+        self.arrivals.push_back(failed(Verb::Receive, here));
+        self.fail();
+        Response::Nak(there)
+    }
+
     fn flush_if_failed(&mut self) {
         if self.state != State::Error {
             return;
@@ -399,7 +407,7 @@ fn run_locally(nic: &Shared<Nic>, work: &Work) -> Result<(), WcStatus> {
     match *work {
         Work::Invalidate(key) => nic.borrow_mut().invalidate(key),
         Work::Register(key, open) => nic.borrow_mut().register(key, open),
-        Work::Write(..) | Work::Send(_) => unreachable!("it needs the peer"),
+        Work::Write(..) | Work::Send(..) => unreachable!("it needs the peer"),
     }
 }
 
@@ -415,18 +423,20 @@ impl Remote for QueuePair {
         Response::Nak(WcStatus::REM_ACCESS_ERR)
     }
 
-    fn on_send(&mut self, bytes: &[u8]) -> Response {
+    fn on_send(&mut self, bytes: &[u8], invalidates: Option<u32>) -> Response {
         if self.state != State::Ready {
             return Response::Silence;
         }
         let Some(buffer) = self.receives.pop_front() else { return Response::NotReady };
+        let profile = self.nic.borrow().profile;
         if bytes.len() > RECEIVE_BUFFER {
-            let (here, there) = self.nic.borrow().profile.overrun;
-            self.arrivals.push_back(failed(Verb::Receive, here));
-            self.fail();
-            return Response::Nak(there);
+            return self.refuse(profile.overrun);
         }
-        self.arrivals.push_back(Completion::Received(buffer, bytes.to_vec()));
+        let invalidated = invalidates.filter(|key| self.nic.borrow_mut().invalidate_for_peer(*key));
+        if invalidated != invalidates && !profile.ignores_bad_invalidation {
+            return self.refuse((WcStatus::REM_INV_REQ_ERR, WcStatus::REM_INV_REQ_ERR));
+        }
+        self.arrivals.push_back(Completion::Received(buffer, bytes.to_vec(), invalidated));
         self.check_room(0);
         Response::Ack
     }
