@@ -29,7 +29,7 @@ long c_counter_read(unsigned int counter, int cpu) { return READ_ONCE(per_cpu(co
 bool c_cpu_possible(unsigned int cpu) { return cpu_possible(cpu); }
 bool c_ratelimit(unsigned int topic) { return ___ratelimit(&log_limits[topic], KBUILD_MODNAME); }
 
-u64 c_ktime_get_coarse_ns(void) { return ktime_get_coarse_ns(); }
+u64 c_jiffies_in_msecs(void) { return jiffies64_to_msecs(get_jiffies_64()); }
 u64 c_ktime_get_real_ns(void) { return ktime_get_real_ns(); }
 
 unsigned long c_totalram_pages(void) { return totalram_pages(); }

@@ -6,7 +6,7 @@ use kernel::prelude::*;
 use proto::{
     options::{LndTunables, NetTunables},
     wire::Header,
-    Carrier, Errno, Instant, Nid, Outcome, Seconds,
+    Carrier, Errno, Nid, Outcome, Seconds,
 };
 
 use super::{Interface, Receive};
@@ -48,6 +48,7 @@ pub(crate) trait Host: Send + Sync + Sized + 'static {
     ) -> Result<(), Errno>;
     /// Takes back a message that was sent, or given as an answer.
     fn finish(interface: &Loan<Interface<Self>>, message: Self::Message, outcome: Outcome);
-    fn peer_down(&self, peer: Nid, last_heard: Option<Instant>);
+    /// `silent_for` is `None` if the peer was never heard.
+    fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>);
     fn link_changed(&self, up: bool);
 }

@@ -235,7 +235,7 @@ impl<H: Host> Interface<H> {
         obituary.publish(nid, verdict.report);
         if verdict.down {
             let last_heard = connection.state.lock().core.last_heard();
-            self.host.peer_down(nid, last_heard);
+            self.host.peer_down(nid, last_heard.map(|heard| config::now().since(heard)));
         }
         self.fail(verdict.failed, verdict.outcome);
     }

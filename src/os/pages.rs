@@ -101,6 +101,7 @@ impl<'a> Span<'a> {
     fn iterate(&self, offset: usize, len: usize, is_source: bool) -> Result<bindings::iov_iter> {
         let end = offset.checked_add(len).filter(|end| *end <= self.len as usize).ok_or(EFAULT)?;
         let skip = self.skip as usize;
+        let start = skip.wrapping_add(offset);
         let mut iterator = MaybeUninit::uninit();
         // SAFETY: `iov_iter_bvec` initialises the iterator. The vectors hold `skip + end` bytes.
         unsafe {
@@ -111,7 +112,9 @@ impl<'a> Span<'a> {
                 self.vectors.len(),
                 skip.wrapping_add(end),
             );
-            bindings::iov_iter_advance(iterator.as_mut_ptr(), skip.wrapping_add(offset));
+            if start > 0 {
+                bindings::iov_iter_advance(iterator.as_mut_ptr(), start);
+            }
             Ok(iterator.assume_init())
         }
     }

@@ -72,6 +72,7 @@ impl Credits {
     }
 
     /// Takes the credits that a message from the peer hands back.
+    #[inline]
     pub(crate) fn receive(&mut self, returned: u8) -> Result<(), Violation> {
         let total = self.balance.ours.checked_add(returned).filter(|total| *total <= self.depth);
         self.balance.ours = total.ok_or(Violation::CreditsInvented(returned))?;
@@ -79,6 +80,7 @@ impl Credits {
     }
 
     /// Notes that the peer has spent a credit.
+    #[inline]
     pub(crate) fn charge(&mut self) -> Result<(), Violation> {
         self.balance.theirs = self.balance.theirs.checked_sub(1).ok_or(Violation::Overspent)?;
         Ok(())
@@ -93,6 +95,7 @@ impl Credits {
     }
 
     /// Call only once the buffer is posted again.
+    #[inline]
     pub(crate) fn refund(&mut self, refund: Refund) {
         let counter = match refund {
             Refund::Nothing => return,
@@ -103,6 +106,7 @@ impl Credits {
     }
 
     /// Hands everything owed to a message that is about to go.
+    #[inline]
     pub(crate) fn repay(&mut self) -> u8 {
         let owed = core::mem::take(&mut self.balance.owed);
         self.balance.theirs = self.balance.theirs.saturating_add(owed);
@@ -118,6 +122,7 @@ impl Credits {
         self.can_send() && self.balance.reply_slots > 0
     }
 
+    #[inline]
     pub(crate) fn spend(&mut self) {
         self.balance.ours = self.balance.ours.saturating_sub(1);
     }
@@ -128,6 +133,7 @@ impl Credits {
     }
 
     /// Whether to send a NOOP, given that nothing else can go.
+    #[inline]
     pub(crate) fn wants_noop(&self, keepalive_due: bool) -> bool {
         let Balance { ours, theirs, owed, .. } = self.balance;
         let due = keepalive_due || owed >= self.high_water;

@@ -218,6 +218,7 @@ pub fn forced_mtu(ib_mtu: i32) -> Result<Option<u16>, BadOption> {
 }
 
 /// The period that `timeout` or `keepalive` sets, if it sets one.
+#[inline]
 pub fn period(seconds: i32) -> Option<Seconds> {
     u32::try_from(seconds).ok().filter(|seconds| *seconds > 0).map(Seconds)
 }

@@ -15,11 +15,13 @@ impl Instant {
     pub const NEVER: Self = Self(u64::MAX);
 
     /// The instant that is `delay` later.
+    #[inline]
     pub fn after(self, delay: Seconds) -> Self {
         Self(self.0.saturating_add(u64::from(delay.0).saturating_mul(1000)))
     }
 
     /// Milliseconds since `earlier`, or 0 if that is in fact later.
+    #[inline]
     pub fn millis_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }

@@ -29,21 +29,28 @@ impl Direction {
     }
 }
 
-/// A scatterlist that is long enough for any message.
-pub(crate) struct Table(KVVec<bindings::scatterlist>);
-
-// SAFETY: Its page pointers are only used on behalf of the `Mapping` that owns those pages.
-unsafe impl Send for Table {}
+/// What a mapping needs beyond its pages. It is kept apart so that a message stays small to move.
+pub(crate) struct Table(KBox<Dma>);
 
 impl Table {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self(KVVec::from_elem(Default::default(), MAX_PAGES as usize, GFP_KERNEL)?))
+        let dma = Dma {
+            list: KVVec::from_elem(Default::default(), MAX_PAGES as usize, GFP_KERNEL)?,
+            entries: 0,
+            runs: 0,
+            direction: Direction::ToDevice,
+            device_memory: None,
+            queue: Serial::NONE,
+            last_chain: 0,
+            region: None,
+        };
+        Ok(Self(KBox::new(dma, GFP_KERNEL)?))
     }
 
     /// Describes `span`, and returns the number of entries.
     fn fill(&mut self, span: &Span<'_>) -> Result<c_int> {
         let count = span.pieces().count();
-        let entries = self.0.get_mut(..count).filter(|_| count > 0).ok_or(EMSGSIZE)?;
+        let entries = self.0.list.get_mut(..count).filter(|_| count > 0).ok_or(EMSGSIZE)?;
         // SAFETY: There are `count` entries.
         unsafe { bindings::sg_init_table(entries.as_mut_ptr(), count as u32) };
         for (entry, piece) in entries.iter_mut().zip(span.pieces()) {
@@ -64,10 +71,12 @@ pub(super) enum Registration {
 
 /// # Invariants
 ///
-/// The first `entries` of `table` are mapped for the device of `queue`, as `runs` runs. No chain of
-/// `queue` after number `last_chain`, and no other queue pair, uses them or `region`.
+/// In a [`Mapping`], the first `entries` of `list` are mapped for the device of `queue`, as `runs`
+/// runs. No chain of `queue` after number `last_chain`, and no other queue pair, uses them or
+/// `region`. In a [`Table`], nothing is mapped and there is no `region`.
 pub(super) struct Dma {
-    table: Table,
+    /// Long enough for any message.
+    list: KVVec<bindings::scatterlist>,
     entries: c_int,
     runs: usize,
     pub(super) direction: Direction,
@@ -76,6 +85,9 @@ pub(super) struct Dma {
     pub(super) last_chain: u64,
     pub(super) region: Option<(Region, Registration)>,
 }
+
+// SAFETY: The page pointers in `list` are only used on behalf of the `Mapping` that owns those pages.
+unsafe impl Send for Dma {}
 
 impl Dma {
     /// The address and length of run `index`.
@@ -87,7 +99,7 @@ impl Dma {
     }
 
     fn mapped_run(&self, index: usize) -> Option<(u64, u32)> {
-        let entry = self.table.0.get(index).filter(|_| index < self.runs)?;
+        let entry = self.list.get(index).filter(|_| index < self.runs)?;
         // SAFETY: The entry is mapped.
         Some(unsafe { (bindings::c_sg_dma_address(entry), bindings::c_sg_dma_len(entry)) })
     }
@@ -105,8 +117,8 @@ impl Dma {
     /// # Safety
     ///
     /// `device` must be that of `queue`, and must no longer be able to reach the pages.
-    unsafe fn unmap(mut self, device: &Device) -> Table {
-        let (list, direction) = (self.table.0.as_mut_ptr(), self.direction.as_raw());
+    unsafe fn unmap(mut self: KBox<Self>, device: &Device) -> Table {
+        let (list, direction) = (self.list.as_mut_ptr(), self.direction.as_raw());
         // SAFETY: This mirrors the call that mapped the entries, with their original count.
         unsafe {
             match self.device_memory {
@@ -116,7 +128,7 @@ impl Dma {
                 None => bindings::c_ib_dma_unmap_sg(device.as_raw(), list, self.entries, direction),
             }
         }
-        self.table
+        Table(self)
     }
 }
 
@@ -127,7 +139,7 @@ impl Dma {
 /// the region are destroyed. Dropping mapped pages leaks them.
 pub(crate) struct Mapping<P> {
     pages: ManuallyDrop<P>,
-    pub(super) dma: Option<Dma>,
+    pub(super) dma: Option<KBox<Dma>>,
 }
 
 impl<P: Pages> Mapping<P> {
@@ -155,7 +167,7 @@ impl<P: Pages> Mapping<P> {
 
     /// A hash of its DMA addresses.
     pub(crate) fn fingerprint(&self) -> u64 {
-        fingerprint(self.dma.iter().flat_map(Dma::mapped_runs))
+        fingerprint(self.dma.iter().flat_map(|dma| dma.mapped_runs()))
     }
 
     /// The direction that it is mapped in.
@@ -195,7 +207,7 @@ impl QueuePair {
             let device =
                 self.open().ok().filter(|_| mapping.dma.is_none()).ok_or(EINVAL)?.1.device();
             let (entries, list, raw) =
-                (table.fill(&span)?, table.0.as_mut_ptr(), direction.as_raw());
+                (table.fill(&span)?, table.0.list.as_mut_ptr(), direction.as_raw());
             // A software device has no way to reach a GPU.
             if let Some(memory) = span.device_memory().filter(|_| !device.dma_device().is_null()) {
                 // SAFETY: The list is initialised, and the pages are kept until it is unmapped.
@@ -213,24 +225,17 @@ impl QueuePair {
             Ok(_) => return Err((table, EIO)),
             Err(error) => return Err((table, error)),
         };
-        let queue = self.serial;
-        mapping.dma = Some(Dma {
-            table,
-            entries,
-            runs,
-            direction,
-            device_memory,
-            queue,
-            last_chain: 0,
-            region: None,
-        });
+        let Table(mut dma) = table;
+        (dma.entries, dma.runs, dma.direction) = (entries, runs, direction);
+        (dma.device_memory, dma.queue, dma.last_chain) = (device_memory, self.serial, 0);
+        mapping.dma = Some(dma);
         Ok(())
     }
 
     /// The mapping's state, if it is ours and could take `region`.
     fn vacancy<'a, P>(&self, mapping: &'a mut Mapping<P>, region: &Region) -> Option<&'a mut Dma> {
         let ours = self.open().is_ok_and(|(_, domain)| Arc::ptr_eq(domain, &region.domain));
-        mapping.dma.as_mut().filter(|dma| ours && dma.queue == self.serial && dma.region.is_none())
+        mapping.dma.as_deref_mut().filter(|dma| ours && dma.queue == self.serial && dma.region.is_none())
     }
 
     /// Attaches a region that is still registered for exactly this source's DMA addresses, or gives
@@ -258,7 +263,7 @@ impl QueuePair {
     ) -> Result<(), Region> {
         let Some(dma) = self.vacancy(mapping, &region) else { return Err(region) };
         region.covers.clear();
-        let (list, runs) = (dma.table.0.as_mut_ptr(), dma.runs as c_int);
+        let (list, runs) = (dma.list.as_mut_ptr(), dma.runs as c_int);
         // SAFETY: The runs are mapped for the region's device. By the invariant of `Region`, no
         // request is using it, and no peer can follow its old key to the new pages.
         let loaded = unsafe {
@@ -314,7 +319,8 @@ impl QueuePair {
             if reusable {
                 spare = Some(region);
             } else if region.destroy().is_err() && opened {
-                mapping.dma = Some(Dma { queue: Serial::NONE, ..dma });
+                dma.queue = Serial::NONE;
+                mapping.dma = Some(dma);
                 return None;
             }
             Counter::RegionsOpen.add(if opened { -1 } else { 0 });

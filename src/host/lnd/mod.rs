@@ -8,13 +8,13 @@ use kernel::{prelude::*, str::CString, sync::Arc};
 use proto::{
     options::{LndTunables, NetTunables},
     wire::{Header, Operation},
-    Carrier, Cause, Errno, Health, Instant, Nid, Outcome, Seconds,
+    Carrier, Cause, Errno, Health, Nid, Outcome, Seconds,
 };
 
 use crate::{
     driver::{self, Driver, Host, Interface, Placement, Receive, Service, Started},
     lnet::{self, Answer, HealthStatus, Message, Ni, Registration, Request, Starting},
-    os::{log, options, without_io, Loan, Pages},
+    os::{clock, log, options, without_io, Loan, Pages},
 };
 
 /// The fields are dropped in this order.
@@ -233,8 +233,9 @@ impl Host for Network {
         }
     }
 
-    fn peer_down(&self, peer: Nid, last_heard: Option<Instant>) {
-        self.0.notify_down(peer.0, last_heard.map_or(0, |heard| heard.since(Instant(0)).0.into()));
+    fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>) {
+        let last_alive = silent_for.map(|silence| clock::seconds().saturating_sub(silence.0.into()));
+        self.0.notify_down(peer.0, last_alive.unwrap_or(0));
     }
 
     fn link_changed(&self, up: bool) {

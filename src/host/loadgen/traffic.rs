@@ -7,7 +7,7 @@ use kernel::{prelude::*, sync::Arc};
 use proto::{
     options::{LndTunables, NetTunables},
     wire::{Header, Operation, MAX_IMMEDIATE},
-    Carrier, Errno, Instant, Nid, Outcome, Seconds,
+    Carrier, Errno, Nid, Outcome, Seconds,
 };
 
 use super::{
@@ -155,7 +155,7 @@ impl Host for Generator {
         }
     }
 
-    fn peer_down(&self, _peer: Nid, _last_heard: Option<Instant>) {}
+    fn peer_down(&self, _peer: Nid, _silent_for: Option<Seconds>) {}
 
     fn link_changed(&self, _up: bool) {}
 }

@@ -38,6 +38,8 @@ pub(super) struct Channel<F: Fabric> {
     pub(super) gather: u8,
     pub(super) transfers: Slab<Transfer<F::Message>, F::Storage>,
     pub(super) lanes: [Line; Lane::ALL.len()],
+    /// How many transfers stand in them.
+    pub(super) in_lanes: usize,
     /// Sinks to invalidate. They go before any lane.
     pub(super) closing: Line,
     finished: Line,
@@ -72,6 +74,7 @@ impl<F: Fabric> Channel<F> {
             gather: sizes.gather,
             transfers,
             lanes: Default::default(),
+            in_lanes: 0,
             closing: Line::default(),
             finished: Line::default(),
             chains: Queue::with_capacity(sizes.requests().into())?,
@@ -109,7 +112,15 @@ impl<F: Fabric> Channel<F> {
     pub(super) fn join(&mut self, lane: Lane, id: Id) {
         if let Some(line) = self.lanes.get_mut(lane as usize) {
             self.transfers.join(line, id);
+            self.in_lanes = self.in_lanes.saturating_add(1);
         }
+    }
+
+    /// Takes the transfer at the head of `lane` out of it.
+    pub(super) fn leave(&mut self, lane: Lane) -> Result<(), Cause> {
+        self.transfers.leave(self.lanes.get_mut(lane as usize).ok_or(INCONSISTENT)?);
+        self.in_lanes = self.in_lanes.checked_sub(1).ok_or(INCONSISTENT)?;
+        Ok(())
     }
 
     pub(super) fn has_credit(&self, lane: Lane) -> bool {
@@ -187,7 +198,7 @@ impl<F: Fabric> Channel<F> {
 
     /// Finishes every transfer. Nobody knows how far their chains ran, so their regions go too.
     pub(super) fn abort(&mut self, fabric: &mut F, cause: &Cause) {
-        self.lanes = Default::default();
+        (self.lanes, self.in_lanes) = Default::default();
         self.closing = Line::default();
         self.finished = Line::default();
         let mut all = self.transfers.line_up_all();

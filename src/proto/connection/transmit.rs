@@ -31,7 +31,7 @@ fn posting(errno: Errno) -> Cause {
 }
 
 impl<F: Fabric> Channel<F> {
-    /// Posts chains until nothing more can go.
+    /// Posts chains until nothing more can go. Every event calls this, and mostly nothing waits.
     pub(super) fn transmit(&mut self, fabric: &mut F, cx: &Context) -> Result<(), Cause> {
         // The send queue drains without the peer's help, so going first is enough to keep an
         // invalidation from starving.
@@ -39,29 +39,39 @@ impl<F: Fabric> Channel<F> {
             let Some(id) = self.transfers.leave(&mut self.closing) else { break };
             Post::new(self, fabric, Purpose::Transfer(id), cx).close_sink(id)?;
         }
+        if self.in_lanes > 0 {
+            self.serve_lanes(fabric, cx)?;
+        }
+        if self.has_room() && self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
+            self.credits.spend_on_noop();
+            Post::new(self, fabric, Purpose::Noop, cx).send(Body::Noop)?;
+        }
+        if self.flushing {
+            return Ok(());
+        }
+        Post::new(self, fabric, Purpose::Flush, cx).flush()
+    }
 
+    fn has_room(&self) -> bool {
+        self.free_sends > 0 && self.free_requests >= WHOLE_CHAIN
+    }
+
+    /// Out of line, so that an event with nothing to post does not pay for its stack frame.
+    #[inline(never)]
+    fn serve_lanes(&mut self, fabric: &mut F, cx: &Context) -> Result<(), Cause> {
         let mut starved = [false; Lane::ALL.len()];
-        while self.free_sends > 0 && self.free_requests >= WHOLE_CHAIN {
-            let Some((lane, id, step)) = self.longest_waiting(&starved) else {
-                if self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
-                    self.credits.spend_on_noop();
-                    Post::new(self, fabric, Purpose::Noop, cx).send(Body::Noop)?;
-                }
-                break;
-            };
+        while self.in_lanes > 0 && self.has_room() {
+            let Some((lane, id, step)) = self.longest_waiting(&starved) else { break };
             match Post::new(self, fabric, Purpose::Transfer(id), cx).advance(id, step)? {
                 Progress::Left(step) => {
-                    self.transfers.leave(self.lanes.get_mut(lane as usize).ok_or(INCONSISTENT)?);
+                    self.leave(lane)?;
                     self.step(fabric, id, step);
                 }
                 Progress::Stays(step) => self.step(fabric, id, step),
                 Progress::Starved => *starved.get_mut(lane as usize).ok_or(INCONSISTENT)? = true,
             }
         }
-        if self.flushing {
-            return Ok(());
-        }
-        Post::new(self, fabric, Purpose::Flush, cx).flush()
+        Ok(())
     }
 
     fn longest_waiting(&self, starved: &[bool]) -> Option<(Lane, Id, Step)> {

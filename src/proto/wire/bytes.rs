@@ -16,14 +16,6 @@ pub enum ByteOrder {
 impl ByteOrder {
     /// The order in which this machine sends.
     pub const NATIVE: Self = if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
-
-    /// Converts between this order and little-endian.
-    fn arrange<const N: usize>(self, mut bytes: [u8; N]) -> [u8; N] {
-        if self == Self::Big {
-            bytes.reverse();
-        }
-        bytes
-    }
 }
 
 pub(super) struct Reader<'a> {
@@ -62,12 +54,11 @@ impl<'a> Writer<'a> {
     }
 
     /// Counts past the end of the buffer, so that one check in `finish` covers every write.
-    pub(super) fn bytes(&mut self, bytes: &[u8]) {
-        let start = self.len;
-        self.skip(bytes.len());
-        if let Some(target) = self.buffer.get_mut(start..self.len) {
-            target.copy_from_slice(bytes);
+    pub(super) fn bytes<const N: usize>(&mut self, bytes: &[u8; N]) {
+        if let Some(target) = self.buffer.get_mut(self.len..).and_then(<[u8]>::first_chunk_mut) {
+            *target = *bytes;
         }
+        self.skip(N);
     }
 
     pub(super) fn skip(&mut self, len: usize) {
@@ -83,14 +74,23 @@ impl<'a> Writer<'a> {
 macro_rules! integers {
     ($($int:ident)*) => {$(
         impl Reader<'_> {
+            #[inline]
             pub(super) fn $int(&mut self) -> Result<$int, Malformed> {
-                Ok($int::from_le_bytes(self.order.arrange(self.bytes()?)))
+                let bytes = self.bytes()?;
+                Ok(match self.order {
+                    ByteOrder::Little => $int::from_le_bytes(bytes),
+                    ByteOrder::Big => $int::from_be_bytes(bytes),
+                })
             }
         }
 
         impl Writer<'_> {
+            #[inline]
             pub(super) fn $int(&mut self, value: $int) {
-                self.bytes(&self.order.arrange(value.to_le_bytes()));
+                self.bytes(&match self.order {
+                    ByteOrder::Little => value.to_le_bytes(),
+                    ByteOrder::Big => value.to_be_bytes(),
+                });
             }
         }
     )*};

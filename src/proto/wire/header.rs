@@ -49,6 +49,7 @@ impl Header {
     }
 
     /// The operation, if LNet has one of that number.
+    #[inline]
     pub fn operation(&self) -> Option<Operation> {
         let code = u32::from_le_bytes(self.field(24));
         [Operation::Ack, Operation::Put, Operation::Get, Operation::Reply]
@@ -57,6 +58,7 @@ impl Header {
     }
 
     /// How many bytes the sender has for the receiver.
+    #[inline]
     pub fn payload_len(&self) -> u32 {
         u32::from_le_bytes(self.field(28))
     }

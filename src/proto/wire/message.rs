@@ -97,6 +97,7 @@ impl Parameters {
         Ok(Self { depth: reader.u16()?, fragments: reader.u16()?, message_size: reader.u32()? })
     }
 
+    #[inline]
     pub(super) fn emit(&self, writer: &mut Writer<'_>) {
         writer.u16(self.depth);
         writer.u16(self.fragments);
@@ -218,6 +219,7 @@ impl Message<Window> {
     /// Writes the message and returns its length, unless it does not fit in `buffer`.
     ///
     /// An IMMEDIATE's payload must already be in place.
+    #[inline]
     pub fn emit(&self, buffer: &mut [u8], order: ByteOrder, checksummed: bool) -> Option<usize> {
         let mut writer = Writer::new(buffer, order);
         writer.u32(MAGIC);
@@ -245,6 +247,7 @@ impl Message<Window> {
 }
 
 impl Body<Window> {
+    #[inline]
     fn emit(&self, writer: &mut Writer<'_>) {
         match self {
             Self::ConnReq(parameters) | Self::ConnAck(parameters) => parameters.emit(writer),
