@@ -1,21 +1,21 @@
 """Follows every memory region from outside the driver, with kprobes on Soft-RoCE."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from rig import RigError
-from rig.driver import words
 from rig.guest import Guest
+from rig.probes import Probes
 
 REMOTE_ACCESS = 0x2 | 0x4 | 0x8  # IB_ACCESS_REMOTE_WRITE, _READ and _ATOMIC
-INSTANCE = "/sys/kernel/tracing/instances/regions"
 # The debug kernel has no BTF. A request is a struct rxe_send_wr, whose layout is user ABI.
-PROBES = (
-    "r64:regions/register rxe_reg_fast_mr"
-    " mr=+24($arg2):u64 key=+32($arg2):u32 access=+36($arg2):u32 status=$retval:s32",
-    "r64:regions/invalidate rxe_invalidate_mr key=$arg2:u32 status=$retval:s32",
-    "p:regions/destroy rxe_dereg_mr mr=$arg1:u64",
+PROBES = Probes(
+    "regions",
+    (
+        "r64:regions/register rxe_reg_fast_mr"
+        " mr=+24($arg2):u64 key=+32($arg2):u32 access=+36($arg2):u32 status=$retval:s32",
+        "r64:regions/invalidate rxe_invalidate_mr key=$arg2:u32 status=$retval:s32",
+        "p:regions/destroy rxe_dereg_mr mr=$arg1:u64",
+    ),
 )
 
 
@@ -57,25 +57,12 @@ class History:
 
 
 def watch(guest: Guest) -> None:
-    """Starts a new history. The probes stay until the guest stops."""
-    probes = " ".join(f"'{probe}'" for probe in PROBES)
-    guest.run(f"""
-        if [ ! -d {INSTANCE} ]; then
-            printf '%s\\n' {probes} >>/sys/kernel/tracing/kprobe_events
-            mkdir {INSTANCE}
-            echo mono >{INSTANCE}/trace_clock
-            echo 1 >{INSTANCE}/events/regions/enable
-        fi
-        : >{INSTANCE}/trace
-    """)
+    """Starts a new history."""
+    guest.run(PROBES.start_text())
 
 
 def history(guest: Guest) -> History:
-    trace = guest.run(f"cat {INSTANCE}/trace")
-    kept, written = re.findall(r"entries-written: (\d+)/(\d+)", trace)[0]
-    if kept != written:
-        raise RigError(f"guest {guest.number}: the trace kept {kept} of {written} events")
     found = History()
-    for event, fields in re.findall(r": (register|invalidate|destroy): \(.*\) (.*)", trace):
-        found.add(event, **{name: int(value) for name, value in words(fields).items()})
+    for event in PROBES.events(guest):
+        found.add(event.name, **event.values)
     return found

@@ -235,7 +235,10 @@ impl QueuePair {
     /// The mapping's state, if it is ours and could take `region`.
     fn vacancy<'a, P>(&self, mapping: &'a mut Mapping<P>, region: &Region) -> Option<&'a mut Dma> {
         let ours = self.open().is_ok_and(|(_, domain)| Arc::ptr_eq(domain, &region.domain));
-        mapping.dma.as_deref_mut().filter(|dma| ours && dma.queue == self.serial && dma.region.is_none())
+        mapping
+            .dma
+            .as_deref_mut()
+            .filter(|dma| ours && dma.queue == self.serial && dma.region.is_none())
     }
 
     /// Attaches a region that is still registered for exactly this source's DMA addresses, or gives

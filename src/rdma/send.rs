@@ -162,7 +162,8 @@ impl SendQueue {
 impl QueuePair {
     /// Ties the mapping to the chain being staged, so that it stays until that has completed.
     fn enlist<'a, P>(&self, mapping: &'a mut Mapping<P>) -> Result<&'a mut Dma> {
-        let dma = mapping.dma.as_deref_mut().filter(|dma| dma.queue == self.serial).ok_or(EINVAL)?;
+        let dma =
+            mapping.dma.as_deref_mut().filter(|dma| dma.queue == self.serial).ok_or(EINVAL)?;
         dma.last_chain = self.sends.staging();
         Ok(dma)
     }

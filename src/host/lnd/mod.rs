@@ -234,7 +234,8 @@ impl Host for Network {
     }
 
     fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>) {
-        let last_alive = silent_for.map(|silence| clock::seconds().saturating_sub(silence.0.into()));
+        let last_alive =
+            silent_for.map(|silence| clock::seconds().saturating_sub(silence.0.into()));
         self.0.notify_down(peer.0, last_alive.unwrap_or(0));
     }
 

@@ -8,6 +8,7 @@ use proto::{NoMemory, Storage};
 
 thread_local! {
     static ALLOWANCE: Cell<usize> = const { Cell::new(usize::MAX) };
+    static GRANTED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
 /// The allocator of every simulated node on this thread.
@@ -18,6 +19,11 @@ impl Heap {
     pub fn allow(allocations: usize) {
         ALLOWANCE.set(allocations);
     }
+
+    /// The allocations so far, and their bytes.
+    pub(crate) fn granted() -> (usize, usize) {
+        GRANTED.get()
+    }
 }
 
 impl Storage for Heap {
@@ -25,6 +31,8 @@ impl Storage for Heap {
 
     fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Vec<T>, NoMemory> {
         ALLOWANCE.set(ALLOWANCE.get().checked_sub(1).ok_or(NoMemory)?);
+        let (allocations, bytes) = GRANTED.get();
+        GRANTED.set((allocations + 1, bytes + len * size_of::<T>()));
         Ok(repeat_with(element).take(len).collect())
     }
 }

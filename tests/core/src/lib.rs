@@ -21,6 +21,7 @@ mod pair;
 pub mod raw;
 mod report;
 mod rng;
+pub mod scale;
 mod script;
 pub mod seeds;
 pub mod verbs;

@@ -27,7 +27,7 @@ use crate::{
 use native::Native;
 use net::{Activity, Event, Power};
 
-/// More events than any run needs.
+/// More events than any seed's run needs.
 const LIVELOCK: u32 = 300_000;
 /// Longer than any fault and the deadlines after it.
 const HANG: Micros = 600 * SECOND;
@@ -129,7 +129,10 @@ fn load(software: Software, node: usize, rng: &mut Rng) -> Box<dyn Driver> {
 pub struct Cluster {
     net: Net,
     nodes: Vec<Node>,
-    events: u32,
+    /// The events so far, and how many of them were runs of a connection's worker.
+    pub(crate) events: u32,
+    pub(crate) wakes: u32,
+    pub(crate) event_limit: u32,
 }
 
 impl Cluster {
@@ -148,7 +151,13 @@ impl Cluster {
             Node { software, driver: load(software, node, &mut rng), host, out_of_memory: false }
         };
         let nodes = software.iter().enumerate().map(node).collect();
-        Self { net: Net::new(rng, software.len()), nodes, events: 0 }
+        Self {
+            net: Net::new(rng, software.len()),
+            nodes,
+            events: 0,
+            wakes: 0,
+            event_limit: LIVELOCK,
+        }
     }
 
     /// The time.
@@ -254,7 +263,8 @@ impl Cluster {
         self.nodes.iter().for_each(Node::check_released);
     }
 
-    fn judge(&mut self) {
+    /// Settles, and checks the outcome of every job.
+    pub(crate) fn judge(&mut self) {
         self.settle();
         for from in 0..self.nodes.len() {
             set_scene(self.net.now, from);
@@ -294,7 +304,7 @@ impl Cluster {
     fn step(&mut self, limit: Micros) -> bool {
         let Some(event) = self.net.next_event(limit) else { return false };
         self.events += 1;
-        assert!(self.events < LIVELOCK, "the cluster spins");
+        assert!(self.events < self.event_limit, "the cluster spins");
         match event {
             Event::Activity(id, activity) => self.perform(id, activity),
             Event::Timer(id, at) => self.net.fire(id, at),
@@ -325,6 +335,7 @@ impl Cluster {
         if !self.net.begin(id, activity) {
             return;
         }
+        self.wakes += u32::from(activity == Activity::Work);
         self.act(self.net.sockets[id].node, |driver, env| match activity {
             Activity::Execute => env.net.execute(id),
             Activity::PollSend => driver.poll(env, id, Queue::Send),

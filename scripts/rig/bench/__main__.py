@@ -1,0 +1,89 @@
+"""Runs the bench's passes, each in freshly booted guests."""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rig import RigError, cluster, command, host, qemu
+from rig.bench import chart, instructions, memory, requests, simulated, throughput
+from rig.bench.plan import LOADED, PAIRS, ROWS, Case, Sample
+from rig.bench.results import Results
+from rig.guest import Guest
+
+PASSES = ("throughput", "instructions", "requests", "memory", "scale")
+DEPTHS = (8, 32)
+CONNECTIONS = (10, 100)
+SCALE_ROWS = ("ping", "write-4k")
+# The C driver needs this for 100 connections to the server and 100 to its own node.
+TIMED = qemu.Machine(mebibytes=2048)
+COUNTED = replace(TIMED, count_instructions=True)
+
+Measure = Callable[[Sequence[Guest], Sequence[Case], int], Iterator[Sample]]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("rig.bench", description="This driver beside the C driver.")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--concurrency", nargs="+", type=int, choices=(1, 8), default=[1, 8])
+    parser.add_argument("--drivers", nargs="+", choices=PAIRS, default=list(PAIRS))
+    parser.add_argument("--only", nargs="+", choices=PASSES, default=PASSES)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--output", type=Path, default=host.BUILD / "bench", metavar="FOLDER")
+    arguments = parser.parse_args()
+    if arguments.repeats < 2:
+        parser.error("a spread needs at least 2 repeats")
+    return arguments
+
+
+def passes(arguments: argparse.Namespace) -> Iterator[tuple[Measure, qemu.Machine, list[Case]]]:
+    pairs = list(dict.fromkeys(arguments.drivers))
+    alike = [pair for pair in pairs if pair in ("c", "rust")]
+    traffic = [
+        Case(pair, row, concurrency)
+        for pair in pairs
+        for row in arguments.rows
+        for concurrency in arguments.concurrency
+        # Closing a sink costs the same at any size, and shows best at the smallest.
+        if pair != "rust-local" or row.endswith("-4k")
+    ]
+    many = [Case(pair, connections=count) for pair in alike for count in CONNECTIONS]
+    spread_out = [replace(case, row=row, concurrency=LOADED) for case in many for row in SCALE_ROWS]
+    depths = [Case(pair, depth=depth) for pair in alike for depth in DEPTHS]
+
+    def chosen(name: str, cases: list[Case], at_scale: list[Case]) -> list[Case]:
+        return cases * (name in arguments.only) + at_scale * ("scale" in arguments.only)
+
+    yield throughput.measure, TIMED, chosen("throughput", traffic, spread_out)
+    yield instructions.measure, COUNTED, chosen("instructions", traffic, spread_out)
+    yield requests.measure, TIMED, chosen("requests", traffic, [])
+    yield memory.measure, TIMED, chosen("memory", depths, many)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if not host.lustre():
+        raise RigError("this needs a built Lustre tree; name one with LUSTRE=")
+    try:
+        arguments.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RigError(f"cannot make the folder {arguments.output}: {error.strerror}") from None
+    results = Results()
+    for measure, machine, cases in passes(arguments):
+        if cases:
+            print(f"Measuring {measure.__module__.split('.')[-1]}: {len(cases)} cases", flush=True)
+            with cluster.temporary(["rust"] * 2, machine) as booted:
+                results.add(measure(booted.guests, cases, arguments.repeats))
+    if "scale" in arguments.only:
+        results.add(simulated.measure(arguments.repeats))
+
+    results.print_tables()
+    platform = {"kernel": host.kernel().release, "provider": "rxe", "kvm": qemu.has_kvm()}
+    results.write_json(arguments.output / "results.json", platform)
+    chart.write(results, arguments.output / "chart.svg")
+    print(f"\nWrote results.json and chart.svg in {arguments.output}")
+    return 0
+
+
+if __name__ == "__main__":
+    command.run("bench", main)

@@ -1,0 +1,124 @@
+"""What the bench runs, between which drivers, and what it finds."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from rig import RigError, driver, lnet, lst
+from rig.guest import Guest
+
+# Each look at the count of operations costs the client instructions and context switches.
+POLL_SECONDS = 0.5
+LOADED = 8
+
+
+@dataclass(frozen=True)
+class Row:
+    operation: str
+    kibibytes: int
+    # Enough operations, at concurrency 8, for an instruction count that repeats.
+    operations: int
+
+
+ROWS = {"ping": Row("ping", 0, 1600)} | {
+    f"{operation}-{name}": Row(operation, kibibytes, operations)
+    for name, kibibytes, operations in (("4k", 4, 800), ("64k", 64, 240), ("1M", 1024, 40))
+    for operation in ("read", "write")
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    client: str
+    server: str
+    options: str = ""
+
+
+PAIRS = {
+    "c": Pair("c", "c"),
+    "rust": Pair("rust", "rust"),
+    "rust-c": Pair("rust", "c"),
+    "c-rust": Pair("c", "rust"),
+    # Closes its own sinks, as it does against C.
+    "rust-local": Pair("rust", "rust", "remote_invalidation=0"),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """The conditions of a figure. What is None does not apply, or has its default."""
+
+    drivers: str
+    row: str | None = None
+    concurrency: int | None = None
+    depth: int | None = None
+    connections: int | None = None
+    peers: int | None = None
+
+    def work(self, share: float) -> lst.Work:
+        """A `share` of the row's operations, after one in each slot to start the batch."""
+        row, slots = ROWS[self.row or "ping"], self.concurrency or 1
+        # With one slot each operation takes longer, so fewer are run.
+        loops = 1 + math.ceil(share * row.operations / max(slots, LOADED / 2))
+        size = f"{row.kibibytes}k" if row.kibibytes else ""
+        return lst.Work(row.operation, size, slots, loops, checked=False)
+
+    @property
+    def network(self) -> "Case":
+        """The part of it that takes a restart of LNet to change."""
+        return replace(self, row=None, concurrency=None)
+
+
+# A measure's name, its case, and the figure of one repeat.
+Sample = tuple[str, Case, float]
+
+
+def start_network(guests: Sequence[Guest], case: Case) -> None:
+    pair = PAIRS[case.drivers]
+    options = {"peer_credits": case.depth, "conns_per_peer": case.connections}
+    words = (f"{name}={value}" for name, value in options.items() if value)
+    driver.use(guests, [pair.client, pair.server])
+    lnet.up(guests, " ".join([pair.options, *words]).strip())
+
+
+def connect(client: Guest, server: Guest, case: Case) -> None:
+    """One end dials, so that the number of connections is known."""
+    wanted = case.connections or 1
+    if not lnet.ping(client, server.nid):
+        raise RigError(f"{case}: the server does not answer")
+    server.run(f"""
+        until [ $(rdma resource show qp | grep -c 'type RC state RTS') = {wanted} ]; do
+            sleep 0.5
+        done
+    """)
+
+
+@contextmanager
+def _session(guests: Sequence[Guest], case: Case) -> Iterator[lst.Session]:
+    client, server = guests
+    start_network(guests, case)
+    connect(client, server, case)
+    lst.load(guests)
+    with lst.session(client, server) as session:
+        yield session
+    driver.finish(guests)
+
+
+def sessions(guests: Sequence[Guest], cases: Sequence[Case]) -> Iterator[tuple[lst.Session, Case]]:
+    """Each case, with a session between its drivers."""
+    for network in dict.fromkeys(case.network for case in cases):
+        with _session(guests, network) as session:
+            yield from ((session, case) for case in cases if case.network == network)
+
+
+def complete(session: lst.Session, batch: lst.Batch) -> None:
+    done = session.start(batch, batch.work.count, POLL_SECONDS)
+    if done != batch.work.count:
+        raise RigError(f"{batch.work} stalled after {done} operations")
+
+
+def check_errors(session: lst.Session, case: Case) -> None:
+    """Kept apart from `complete`, because asking causes traffic."""
+    if errors := session.new_errors():
+        raise RigError(f"{case} had {errors} errors")

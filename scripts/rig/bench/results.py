@@ -1,0 +1,108 @@
+"""The bench's figures, as tables and as JSON."""
+
+import json
+import statistics
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from rig import command
+from rig.bench.plan import Case, Sample
+
+# A table's title, and the title and decimal places of each of its measures.
+TABLES = {
+    "Guest instructions per operation": {
+        "client_instructions": ("Client", 0),
+        "server_instructions": ("Server", 0),
+        "instructions": ("Both", 0),
+        "context_switches": ("Context switches", 1),
+    },
+    "Per operation, both ends": {
+        "requests": ("Work requests", 2),
+        "noops": ("NOOPs", 2),
+        "completions": ("Completions", 2),
+        "sink_closing_us": ("Closing a sink, µs", 0),
+    },
+    "By the wall clock": {
+        "operations_per_second": ("Ops/s", 1),
+        "mebibytes_per_second": ("MiB/s", 1),
+        "latency_us": ("Median latency, µs", 0),
+        "latency_p95_us": ("95th percentile", 0),
+    },
+    "KiB at one end": {
+        "interface_kib": ("Idle interface", 0),
+        "connection_idle_kib": ("Idle connection", 0),
+        "connection_peak_kib": ("Connection at peak", 0),
+    },
+    "In the simulator": {
+        "nanoseconds_per_operation": ("ns per operation", 0),
+        "events_per_operation": ("Events", 2),
+        "allocations_per_operation": ("Allocations", 2),
+        "core_bytes_per_connection": ("Bytes per connection", 0),
+        "idle_wakes_per_hour": ("Idle wakes per hour", 0),
+    },
+}
+
+
+def _conditions(case: Case) -> dict[str, object]:
+    return {name: value for name, value in asdict(case).items() if value is not None}
+
+
+class Results:
+    def __init__(self) -> None:
+        self.samples: dict[tuple[str, Case], list[float]] = {}
+
+    def add(self, samples: Iterable[Sample]) -> None:
+        for measure, case, figure in samples:
+            self.samples.setdefault((measure, case), []).append(figure)
+
+    def mean(self, measure: str, case: Case) -> float | None:
+        samples = self.samples.get((measure, case))
+        return statistics.mean(samples) if samples else None
+
+    def spread(self, measure: str, case: Case) -> float:
+        """Half the range, as a share of the mean."""
+        samples, mean = self.samples[measure, case], self.mean(measure, case)
+        return (max(samples) - min(samples)) / 2 / abs(mean) if mean else 0
+
+    def ratio_to_c(self, measure: str, case: Case) -> float | None:
+        ours, theirs = self.mean(measure, case), self.mean(measure, replace(case, drivers="c"))
+        return ours / theirs if ours is not None and theirs else None
+
+    def write_json(self, path: Path, platform: dict[str, object]) -> None:
+        figures = [
+            {
+                "measure": measure,
+                **_conditions(case),
+                "mean": self.mean(measure, case),
+                "spread": self.spread(measure, case),
+                "ratio_to_c": self.ratio_to_c(measure, case),
+                "samples": samples,
+            }
+            for (measure, case), samples in self.samples.items()
+        ]
+        path.write_text(json.dumps({"platform": platform, "figures": figures}, indent=1) + "\n")
+
+    def print_tables(self) -> None:
+        for title, measures in TABLES.items():
+            if cases := dict.fromkeys(
+                case for measure, case in self.samples if measure in measures
+            ):
+                print(f"\n{title}: mean ±spread (ratio to C)")
+                self._print_table(measures, list(cases))
+
+    def _print_table(self, measures: dict[str, tuple[str, int]], cases: list[Case]) -> None:
+        names = [name for name in asdict(cases[0]) if any(name in _conditions(c) for c in cases)]
+        columns = [(name.capitalize(), "<11") for name in names]
+        table = command.Table(columns + [(title, ">25") for title, _ in measures.values()])
+        for group in dict.fromkeys(replace(case, drivers="") for case in cases):
+            for case in (case for case in cases if replace(case, drivers="") == group):
+                cells = (self._cell(name, case, places) for name, (_, places) in measures.items())
+                table.row(*(_conditions(case).get(name, "") for name in names), *cells)
+
+    def _cell(self, measure: str, case: Case, places: int) -> str:
+        mean, ratio = self.mean(measure, case), self.ratio_to_c(measure, case)
+        if mean is None:
+            return ""
+        text = f"{mean:,.{places}f} ±{self.spread(measure, case):.1%}"
+        return text if ratio is None or case.drivers == "c" else f"{text} ({ratio:.3f})"

@@ -1,0 +1,53 @@
+"""Records calls in a guest's kernel with kprobes, and so judges any driver from outside."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rig import RigError
+from rig.driver import words
+from rig.guest import Guest
+
+EVENT = re.compile(r" (\d+\.\d+): (\w+): \(.*\) ?(.*)")
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    seconds: float
+    values: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Lines for `kprobe_events`, whose events are all of one `group`."""
+
+    group: str
+    lines: Sequence[str]
+
+    @property
+    def instance(self) -> str:
+        return f"/sys/kernel/tracing/instances/{self.group}"
+
+    def start_text(self) -> str:
+        """Shell text that starts a new record. The probes stay until the guest stops."""
+        quoted = " ".join(f"'{line}'" for line in self.lines)
+        return f"""
+            if [ ! -d {self.instance} ]; then
+                printf '%s\\n' {quoted} >>/sys/kernel/tracing/kprobe_events
+                mkdir {self.instance}
+                echo mono >{self.instance}/trace_clock
+                echo 1 >{self.instance}/events/{self.group}/enable
+            fi
+            : >{self.instance}/trace
+        """
+
+    def events(self, guest: Guest) -> list[Event]:
+        trace = guest.run(f"cat {self.instance}/trace")
+        kept, written = re.findall(r"entries-written: (\d+)/(\d+)", trace)[0]
+        if kept != written:
+            raise RigError(f"guest {guest.number}: the trace kept {kept} of {written} events")
+        return [
+            Event(name, float(seconds), {key: int(value) for key, value in words(fields).items()})
+            for seconds, name, fields in EVENT.findall(trace)
+        ]
