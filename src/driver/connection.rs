@@ -138,7 +138,8 @@ impl<H: Host> Connection<H> {
         let mut cx = config::context::<H>();
         let mut state = self.state.lock();
         change(&mut state.core, &cx);
-        while let Some(action) = state.core.next_action(&cx) {
+        while state.core.has_actions() {
+            let Some(action) = state.core.next_action(&cx) else { break };
             match action {
                 Action::Finish(cargo, outcome) => {
                     drop(state);

@@ -346,6 +346,10 @@ impl<H: Host> Fabric for Link<H> {
         self.fmr_pool(Direction::ToDevice).inspect(|(pool, _)| pool.flush());
     }
 
+    fn is_flush_due(&self) -> bool {
+        self.fmr_pool(Direction::ToDevice).is_some_and(|(pool, _)| pool.is_due())
+    }
+
     fn stage_flush(&mut self, room: u16) -> Result<u16, Errno> {
         for staged in 0..room {
             let due = self.fmr_pool(Direction::ToDevice).and_then(|(pool, _)| pool.take_due());

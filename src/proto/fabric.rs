@@ -97,6 +97,8 @@ pub trait Fabric {
 
     /// Makes every region in the FMR pool due for invalidation.
     fn flush_cache(&mut self);
+    /// Whether any region in the FMR pool is due.
+    fn is_flush_due(&self) -> bool;
     /// Stages the invalidation of up to `room` regions that are due, and says how many.
     fn stage_flush(&mut self, room: u16) -> Result<u16, Errno>;
     /// Those invalidations have completed.

@@ -45,8 +45,10 @@ impl<T, S: Storage> Queue<T, S> {
         self.len == 0
     }
 
+    /// Wraps without dividing, so an `index` beyond the capacity gives no slot, or a wrong one.
     fn slot_of(&self, index: usize) -> Option<usize> {
-        self.head.checked_add(index)?.checked_rem(self.slots.len())
+        let slot = self.head.checked_add(index)?;
+        Some(slot.checked_sub(self.slots.len()).unwrap_or(slot))
     }
 
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
@@ -93,6 +95,7 @@ impl<T, S: Storage> Queue<T, S> {
         self.pop()
     }
 
+    #[cold]
     fn grow(&mut self) -> Result<(), NoMemory> {
         let capacity = self.len.saturating_mul(2).max(Self::FIRST_CAPACITY);
         let mut slots = S::array(capacity, || None)?;
@@ -155,11 +158,16 @@ impl<T, S: Storage> Slab<T, S> {
 
     /// Makes sure that `additional` insertions will succeed.
     pub(crate) fn reserve(&mut self, additional: usize) -> Result<(), NoMemory> {
-        let old = self.slots.len();
         let needed = self.len.saturating_add(additional);
-        if needed <= old {
-            return Ok(());
+        if needed > self.slots.len() {
+            self.grow(needed)?;
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn grow(&mut self, needed: usize) -> Result<(), NoMemory> {
+        let old = self.slots.len();
         let new = u32::try_from(needed.max(old.saturating_mul(2))).map_err(|_| NoMemory)?;
         let mut slots = S::array(new as usize, || Slot { value: None, serial: 0, next: 0 })?;
         slots.iter_mut().zip(self.slots.iter_mut()).for_each(|(to, from)| mem::swap(to, from));
@@ -184,12 +192,13 @@ impl<T, S: Storage> Slab<T, S> {
         Ok(Id { index, serial: slot.serial })
     }
 
-    /// Removes an entry that stands in no line.
-    pub(crate) fn remove(&mut self, id: Id) -> Option<T> {
-        let value = self.slot_mut(id)?.value.take()?;
-        Self::link(&mut self.slots, &mut self.vacant, id.index);
-        self.len = self.len.saturating_sub(1);
-        Some(value)
+    /// Drops an entry that stands in no line.
+    pub(crate) fn remove(&mut self, id: Id) {
+        if let Some(slot) = self.slot_mut(id).filter(|slot| slot.value.is_some()) {
+            slot.value = None;
+            Self::link(&mut self.slots, &mut self.vacant, id.index);
+            self.len = self.len.saturating_sub(1);
+        }
     }
 
     fn slot_mut(&mut self, id: Id) -> Option<&mut Slot<T>> {

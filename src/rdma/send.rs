@@ -29,6 +29,11 @@ union Request {
 /// A completion entry stands for a chain's slot or for "unsignalled", and for one of these.
 const OPCODES: [Opcode; 4] = [Opcode::Send, Opcode::Write, Opcode::Register, Opcode::Invalidate];
 
+fn entry_at(first_entry: usize, row: usize, opcode: Opcode) -> usize {
+    let column = OPCODES.iter().position(|other| *other == opcode).unwrap_or(0);
+    first_entry.saturating_add(row.saturating_mul(OPCODES.len())).saturating_add(column)
+}
+
 struct SendBuffer {
     buffer: Buffer,
     /// The chain that last sent it, or `None` while the CPU has it.
@@ -88,12 +93,7 @@ impl SendQueue {
     }
 
     pub(super) fn entries_end(&self) -> usize {
-        self.entry_at((self.chain_entries as usize).saturating_add(1), Opcode::Send)
-    }
-
-    fn entry_at(&self, row: usize, opcode: Opcode) -> usize {
-        let column = OPCODES.iter().position(|other| *other == opcode).unwrap_or(0);
-        self.first_entry.saturating_add(row.saturating_mul(OPCODES.len())).saturating_add(column)
+        entry_at(self.first_entry, (self.chain_entries as usize).saturating_add(1), Opcode::Send)
     }
 
     fn row_of(&self, chain: u64) -> usize {
@@ -121,7 +121,7 @@ impl SendQueue {
     /// Counts the oldest chain as completed, if `entry` is its entry.
     pub(super) fn complete(&mut self, entry: usize) -> bool {
         let oldest = self.completed.saturating_add(1);
-        let entry_for = |opcode| self.entry_at(self.row_of(oldest), opcode);
+        let entry_for = |opcode| entry_at(self.first_entry, self.row_of(oldest), opcode);
         let expected = oldest <= self.posted && self.opcode_of(entry).map(entry_for) == Some(entry);
         if expected {
             self.completed = oldest;
@@ -312,12 +312,11 @@ impl QueuePair {
         if sends.broken || sends.requests.is_empty() || in_flight >= sends.chain_entries {
             return Err(EINVAL);
         }
-        let mut requests = mem::take(&mut sends.requests);
-        let mut row = sends.row_of(sends.staging());
+        let (mut row, first_entry) = (sends.row_of(sends.staging()), sends.first_entry);
         let mut flags = bindings::IB_SEND_SIGNALED as c_int;
         let mut next = core::ptr::null_mut();
-        let linked = requests.iter_mut().rev().try_for_each(|(opcode, request)| {
-            let entry = queues.entry(sends.entry_at(mem::take(&mut row), *opcode))?;
+        let linked = sends.requests.iter_mut().rev().try_for_each(|(opcode, request)| {
+            let entry = queues.entry(entry_at(first_entry, mem::take(&mut row), *opcode))?;
             let request = core::ptr::from_mut(request).cast::<bindings::ib_send_wr>();
             // SAFETY: Every variant opens with an initialised `ib_send_wr`.
             unsafe {
@@ -331,8 +330,7 @@ impl QueuePair {
         // this chain's number, and so stays until it has completed or the queues are destroyed.
         let post = |()| to_result(unsafe { bindings::c_ib_post_send(queues.as_raw(), next) });
         let result = linked.and_then(post);
-        requests.clear();
-        sends.requests = requests;
+        sends.requests.clear();
         sends.elements.clear();
         match result {
             Ok(()) => sends.posted = sends.staging(),

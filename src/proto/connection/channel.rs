@@ -48,6 +48,10 @@ pub(super) struct Channel<F: Fabric> {
     pub(super) free_requests: u16,
     pub(super) free_sends: u16,
     pub(super) last_sent: Instant,
+    /// Set while traffic flows both ways, so that an answer will probably return the credits.
+    pub(super) expects_traffic: bool,
+    /// A NOOP is due, and waits for the worker in case such an answer comes first.
+    pub(super) holds_noop: bool,
     pub(super) flushing: bool,
 }
 
@@ -81,6 +85,8 @@ impl<F: Fabric> Channel<F> {
             free_requests: sizes.requests(),
             free_sends: sizes.sends,
             last_sent: cx.now,
+            expects_traffic: false,
+            holds_noop: false,
             flushing: false,
         })
     }
@@ -188,9 +194,10 @@ impl<F: Fabric> Channel<F> {
     pub(super) fn take_finished(&mut self) -> Option<(F::Message, Outcome)> {
         loop {
             let id = self.transfers.leave(&mut self.finished)?;
-            if let Transfer { message: Some(message), step: Step::Finished(outcome), .. } =
-                self.transfers.remove(id)?
-            {
+            let Transfer { message, step, .. } = self.transfers.get_mut(id)?;
+            let (message, step) = (message.take(), *step);
+            self.transfers.remove(id);
+            if let (Some(message), Step::Finished(outcome)) = (message, step) {
                 return Some((message, outcome));
             }
         }

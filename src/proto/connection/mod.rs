@@ -249,6 +249,12 @@ impl<F: Fabric> Connection<F> {
         Some(Ending { cause, flushed: self.flushed })
     }
 
+    /// Whether [`next_action`](Self::next_action) is worth a call.
+    pub fn has_actions(&self) -> bool {
+        (self.is_established() && !self.arrived.is_empty())
+            || self.channel.as_ref().is_some_and(Channel::has_finished)
+    }
+
     /// The next call into LNet.
     pub fn next_action(&mut self, cx: &Context) -> Option<Action<F::Message>> {
         loop {
@@ -280,6 +286,10 @@ impl<F: Fabric> Connection<F> {
             }
             self.resume(cx);
         }
+        if let Some(channel) = self.channel.as_mut().filter(|channel| channel.holds_noop) {
+            (channel.expects_traffic, channel.holds_noop) = (false, false);
+            self.resume(cx);
+        }
         self.chore.take()
     }
 
@@ -295,10 +305,8 @@ impl<F: Fabric> Connection<F> {
 
     /// When [`next_chore`](Self::next_chore) or [`next_action`](Self::next_action) has work.
     pub fn wake_at(&self) -> Instant {
-        let ready = self.chore.is_some()
-            || (self.is_established() && !self.arrived.is_empty())
-            || self.channel.as_ref().is_some_and(Channel::has_finished);
-        if ready {
+        let holds_noop = self.channel.as_ref().is_some_and(|channel| channel.holds_noop);
+        if self.chore.is_some() || holds_noop || self.has_actions() {
             Instant::AT_ONCE
         } else {
             self.alarm

@@ -4,7 +4,7 @@
 
 use super::{
     channel::{Chain, Channel, Purpose, INCONSISTENT},
-    transfer::{Carrier, Lane, Reply, Step, Writing},
+    transfer::{Carrier, Lane, Reply, Step, Transfer, Writing},
     Context,
 };
 use crate::{
@@ -42,11 +42,14 @@ impl<F: Fabric> Channel<F> {
         if self.in_lanes > 0 {
             self.serve_lanes(fabric, cx)?;
         }
-        if self.has_room() && self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
+        let keepalive_due = cx.now >= self.keepalive_at(cx);
+        let wants_noop = self.has_room() && self.credits.wants_noop(keepalive_due);
+        self.holds_noop = wants_noop && self.expects_traffic;
+        if wants_noop && !self.holds_noop {
             self.credits.spend_on_noop();
             Post::new(self, fabric, Purpose::Noop, cx).send(Body::Noop)?;
         }
-        if self.flushing {
+        if self.flushing || !fabric.is_flush_due() {
             return Ok(());
         }
         Post::new(self, fabric, Purpose::Flush, cx).flush()
@@ -75,15 +78,15 @@ impl<F: Fabric> Channel<F> {
     }
 
     fn longest_waiting(&self, starved: &[bool]) -> Option<(Lane, Id, Step)> {
-        Lane::ALL
-            .into_iter()
-            .zip(self.lanes.iter().zip(starved))
-            .filter(|(lane, (line, starved))| {
-                !line.is_empty() && !**starved && self.has_credit(*lane)
-            })
-            .filter_map(|(lane, (line, _))| Some((lane, self.transfers.first(line)?)))
-            .min_by_key(|(_, (_, transfer))| transfer.since)
-            .map(|(lane, (id, transfer))| (lane, id, transfer.step))
+        let mut longest: Option<(Lane, Id, &Transfer<F::Message>)> = None;
+        for ((line, &lane), &starved) in self.lanes.iter().zip(&Lane::ALL).zip(starved) {
+            let Some((id, transfer)) = self.transfers.first(line) else { continue };
+            let older = longest.is_none_or(|(.., other)| transfer.since < other.since);
+            if older && !starved && self.has_credit(lane) {
+                longest = Some((lane, id, transfer));
+            }
+        }
+        longest.map(|(lane, id, transfer)| (lane, id, transfer.step))
     }
 }
 
@@ -308,6 +311,7 @@ impl<'a, F: Fabric> Post<'a, F> {
         self.count_request();
         self.chain.sends = true;
         self.channel.last_sent = self.cx.now;
+        self.channel.expects_traffic = !matches!(self.chain.purpose, Purpose::Noop);
         self.post().map(|_| ())
     }
 

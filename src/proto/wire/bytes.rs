@@ -61,6 +61,7 @@ impl<'a> Writer<'a> {
         self.skip(N);
     }
 
+    #[inline]
     pub(super) fn skip(&mut self, len: usize) {
         self.len = self.len.saturating_add(len);
     }

@@ -439,6 +439,10 @@ impl Fabric for Link {
         self.pools.borrow_mut().dirty.flush();
     }
 
+    fn is_flush_due(&self) -> bool {
+        self.pools.borrow().is_flush_due()
+    }
+
     fn stage_flush(&mut self, room: u16) -> Result<u16, Errno> {
         require!(self.retiring.is_empty(), "two flushes were under way on one connection");
         for staged in 0..room {
