@@ -24,6 +24,7 @@ class History:
     """What the device did with the regions. A region is its key without the low 8 bits."""
 
     registrations: int = 0
+    invalidations: int = 0
     refused: list[str] = field(default_factory=list)
     repeated_keys: int = 0
     wraps: int = 0
@@ -42,6 +43,7 @@ class History:
             self.refused.append(f"{event} {key:#x}")
             return
         self.open.discard(region)
+        self.invalidations += event == "invalidate"
         if event == "destroy":
             self._keys.pop(region, None)
             self._uses.pop(region, None)

@@ -4,7 +4,8 @@
 //!
 //! One rule suits every provider: register only a free region; invalidate only a valid one, by its
 //! exact key; step the key at each registration. A region whose state is unknown has no `Key`, and
-//! is destroyed.
+//! is destroyed. The one exception is a sink that the peer may have invalidated, which is
+//! invalidated again.
 
 /// What the device knows of a region, once everything posted has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

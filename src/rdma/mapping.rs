@@ -279,7 +279,8 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Counts a sink's region as closed, if the message in receive buffer `index` invalidated it.
+    /// Counts a sink's region as closed, if the message in receive buffer `index` invalidated it
+    /// after its registration had completed.
     pub(crate) fn closed_by_peer<P: Pages>(&self, mapping: &mut Mapping<P>, index: u16) -> Result {
         let Invalidation { key, last_chain } = self.invalidation(index).ok_or(EINVAL)?;
         let dma = mapping.dma.as_mut().filter(|dma| {
@@ -329,8 +330,8 @@ impl QueuePair {
             Counter::RegionsOpen.add(if opened { -1 } else { 0 });
         }
         // SAFETY: Its chains have completed or will never run, and the region is closed or gone.
-        // That is all that verbs offer: hfi1 lets a write that has begun on another queue pair
-        // run on, which `Documentation/architecture.md` lists as a limit.
+        // That is all that verbs offer: `Documentation/architecture.md` lists, as limits, how hfi1
+        // and Soft-RoCE fall short of it.
         Some((unsafe { dma.unmap(device) }, spare))
     }
 }

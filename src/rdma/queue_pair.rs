@@ -47,7 +47,7 @@ struct Receive {
 #[derive(Clone, Copy)]
 pub(super) struct Invalidation {
     pub(super) key: u32,
-    /// It says nothing of a registration in a later chain than this.
+    /// The last chain that had completed. A registration in a later one may yet run, or run again.
     pub(super) last_chain: u64,
 }
 
@@ -182,7 +182,8 @@ impl QueuePair {
                 // SAFETY: The buffer is mapped.
                 unsafe { buffer.sync_for_cpu(domain.device(), len) };
                 *filled = Some(len);
-                *invalidated = key.map(|key| Invalidation { key, last_chain: self.sends.posted() });
+                *invalidated =
+                    key.map(|key| Invalidation { key, last_chain: self.sends.completed() });
                 Completed::Receive(entry as u16)
             }
             (None, _) if self.sends.complete(entry) => Completed::Chain,

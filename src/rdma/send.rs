@@ -109,9 +109,9 @@ impl SendQueue {
         self.posted.saturating_add(1)
     }
 
-    /// The number of the last chain that was posted.
-    pub(super) fn posted(&self) -> u64 {
-        self.posted
+    /// The number of the last chain that has completed.
+    pub(super) fn completed(&self) -> u64 {
+        self.completed
     }
 
     pub(super) fn has_completed(&self, chain: u64) -> bool {

@@ -13,7 +13,9 @@ NOOP = 0xD0
 MAGIC = struct.pack("<I", 0x0BE91B91)
 # Ethernet, IP and UDP headers; then the base transport header.
 TRANSPORT, PAYLOAD = 42, 54
-UD_SEND, RC_SENDS = 0x64, (0x00, 0x04)
+UD_SEND = 0x64
+# Where the message starts, by opcode. One that invalidates has the key in front.
+RC_SENDS = {0x00: PAYLOAD, 0x04: PAYLOAD, 0x17: PAYLOAD + 4}
 # The datagram header, then the management header, whose attribute says "CM request".
 CM_ATTRIBUTE, CM_REQUEST, CM_BODY = slice(PAYLOAD + 24, PAYLOAD + 26), b"\0\x10", PAYLOAD + 32
 
@@ -57,8 +59,8 @@ class Capture:
                 checksummed=any(body[188:192]),
             )
             self.requests.append(request)
-        elif frame[TRANSPORT] in RC_SENDS and frame[PAYLOAD:].startswith(MAGIC):
-            body = frame[PAYLOAD:]
+        elif frame[TRANSPORT] in RC_SENDS and frame.startswith(MAGIC, RC_SENDS[frame[TRANSPORT]]):
+            body = frame[RC_SENDS[frame[TRANSPORT]] :]
             self.messages.append(Message(body[6], body[7], any(body[12:16]), tos=frame[15]))
 
 

@@ -1,5 +1,6 @@
 """Cases and assertions that the generator tier and the LNet tier share."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -17,6 +18,7 @@ PAIRS = ("rust-rust", "rust-c", "c-rust")
 ABSENT = "192.0.2.9"
 SHORT_TIMEOUT = 5
 RPC_TIMEOUT = "/sys/module/lnet_selftest/parameters/rpc_timeout"
+TRACE = "/sys/kernel/tracing/instances/driver"
 MIB_EACH_WAY = [lst.Work(operation, "1M") for operation in ("read", "write")]
 # Each ends with its last page, since lnet_selftest panics if an offset adds one.
 UNALIGNED = [
@@ -180,3 +182,12 @@ def repeating(guest: Guest, text: str) -> Iterator[None]:
     yield
     guest.run(": >/run/stop")
     job.output()
+
+
+def start_tracing(guest: Guest) -> None:
+    guest.run(f"mkdir {TRACE}\necho 1 >{TRACE}/events/{driver.GENERATOR}/enable")
+
+
+def stop_tracing(guest: Guest) -> list[str]:
+    trace = guest.run(f"cat {TRACE}/trace\nrmdir {TRACE}")
+    return re.findall(r": o2ib_(.*)", trace)

@@ -6,6 +6,7 @@ import pytest
 
 import checks
 import doctor
+from checks import start_tracing, stop_tracing
 from rig import driver, generator, lnet, qemu
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, Work
@@ -13,16 +14,6 @@ from rig.guest import Guest
 from scripted import stage
 
 STATE = f"/sys/kernel/debug/{GENERATOR}"
-TRACE = "/sys/kernel/tracing/instances/driver"
-
-
-def start_tracing(guest: Guest) -> None:
-    guest.run(f"mkdir {TRACE}\necho 1 >{TRACE}/events/{GENERATOR}/enable")
-
-
-def stop_tracing(guest: Guest) -> list[str]:
-    trace = guest.run(f"cat {TRACE}/trace\nrmdir {TRACE}")
-    return re.findall(r": o2ib_(.*)", trace)
 
 
 def test_remote_access_error(guests: list[Guest]) -> None:
@@ -78,7 +69,8 @@ def test_rejected_handshake(guests: list[Guest]) -> None:
 
 def test_state_and_tracepoints(guests: list[Guest]) -> None:
     client, server = guests
-    generator.up(guests)
+    # With it, timing decides which end closes the sink.
+    generator.up(guests, "remote_invalidation=0")
     start_tracing(client)
     generator.verify(client, server, Work("get", 8192))
 

@@ -50,7 +50,8 @@ def last_error(guest: Guest) -> str:
 
 def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
     regions.watch(guests[0])
-    guest, peer = start(guests)
+    # Every sink then needs an invalidation of its own.
+    guest, peer = start(guests, f"{SHORT} remote_invalidation=0")
     for request in ("invalidate", "register", "write", "send", "receive"):
         assert_recovers(guest, peer)
         before = driver.queue_pairs(guest, peer)

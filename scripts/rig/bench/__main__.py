@@ -60,6 +60,24 @@ def passes(arguments: argparse.Namespace) -> Iterator[tuple[Measure, qemu.Machin
     yield memory.measure, TIMED, chosen("memory", depths, many)
 
 
+def run(arguments: argparse.Namespace, results: Results) -> None:
+    for measure, machine, cases in passes(arguments):
+        if cases:
+            print(f"Measuring {measure.__module__.split('.')[-1]}: {len(cases)} cases", flush=True)
+            with cluster.temporary(["rust"] * 2, machine) as booted:
+                results.add(measure(booted.guests, cases, arguments.repeats))
+    if "scale" in arguments.only:
+        results.add(simulated.measure(arguments.repeats))
+
+
+def report(results: Results, folder: Path) -> None:
+    platform = {"kernel": host.kernel().release, "provider": "rxe", "kvm": qemu.has_kvm()}
+    results.write_json(folder / "results.json", platform)
+    chart.write(results, folder / "chart.svg")
+    results.print_tables()
+    print(f"\nWrote results.json and chart.svg in {folder}")
+
+
 def main() -> int:
     arguments = parse_arguments()
     if not host.lustre():
@@ -69,19 +87,12 @@ def main() -> int:
     except OSError as error:
         raise RigError(f"cannot make the folder {arguments.output}: {error.strerror}") from None
     results = Results()
-    for measure, machine, cases in passes(arguments):
-        if cases:
-            print(f"Measuring {measure.__module__.split('.')[-1]}: {len(cases)} cases", flush=True)
-            with cluster.temporary(["rust"] * 2, machine) as booted:
-                results.add(measure(booted.guests, cases, arguments.repeats))
-    if "scale" in arguments.only:
-        results.add(simulated.measure(arguments.repeats))
-
-    results.print_tables()
-    platform = {"kernel": host.kernel().release, "provider": "rxe", "kvm": qemu.has_kvm()}
-    results.write_json(arguments.output / "results.json", platform)
-    chart.write(results, arguments.output / "chart.svg")
-    print(f"\nWrote results.json and chart.svg in {arguments.output}")
+    try:
+        run(arguments, results)
+    finally:
+        # A run is long, so one that is cut short still reports what it has.
+        if results.samples:
+            report(results, arguments.output)
     return 0
 
 

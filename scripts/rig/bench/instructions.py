@@ -25,7 +25,6 @@ def measure(guests: Sequence[Guest], cases: Sequence[Case], repeats: int) -> Ite
     """Takes a short batch from a long one, which leaves out the cost of starting a batch."""
     for session, case in plan.sessions(guests, cases):
         short, long = session.add(case.work(0)), session.add(case.work(1))
-        plan.complete(session, short)  # Warms the pools and caches.
         fixed = _cost(guests, session, short)
         operations = long.work.count - short.work.count
         for _ in range(repeats):
@@ -35,4 +34,3 @@ def measure(guests: Sequence[Guest], cases: Sequence[Case], repeats: int) -> Ite
             yield "client_instructions", case, client
             yield "server_instructions", case, server
             yield "context_switches", case, switches
-        plan.check_errors(session, case)

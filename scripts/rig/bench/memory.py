@@ -22,6 +22,7 @@ KIB_IN_USE = """
         $1 == "count:" { kib -= 4 * $2 }
         END { print kib }' /proc/meminfo /proc/zoneinfo
 """
+DEFAULT_DEPTH = 8
 UNLOAD = "lnetctl net del --net o2ib\nrmmod ko2iblnd"
 
 Use = Callable[[Sequence[Guest], Case], None]
@@ -45,10 +46,10 @@ def _connect(guests: Sequence[Guest], case: Case) -> None:
 
 def _load(guests: Sequence[Guest], case: Case) -> None:
     """Fills the connection both ways. Neither driver shrinks a pool within 300 s of that."""
-    client, server = guests
+    (client, server), depth = guests, case.depth or DEFAULT_DEPTH
     lst.load(guests)
     with lst.session(client, server) as session:
-        works = [lst.Work(op, "1M", case.depth or 8, checked=False) for op in ("read", "write")]
+        works = [lst.Work(op, "1M", depth, checked=False) for op in ("read", "write")]
         if session.start_together(*map(session.add, works)) != sum(work.count for work in works):
             raise RigError(f"{case}: the load stalled")
         plan.check_errors(session, case)
@@ -58,11 +59,14 @@ def _load(guests: Sequence[Guest], case: Case) -> None:
 
 
 def measure(guests: Sequence[Guest], cases: Sequence[Case], repeats: int) -> Iterator[Sample]:
+    interfaces: dict[tuple[str, int], float] = {}
     for case in cases:
-        _kibibytes(guests, case, _connect)  # The kernel keeps some things from a first use.
-        interfaces = [_kibibytes(guests, case) for _ in range(repeats)]
-        yield from (("interface_kib", case, kib) for kib in interfaces)
-        interface = statistics.median(interfaces)
+        kind = case.drivers, case.depth or DEFAULT_DEPTH
+        if kind not in interfaces:
+            samples = [_kibibytes(guests, case) for _ in range(repeats)]
+            yield from (("interface_kib", case, kib) for kib in samples)
+            interfaces[kind] = statistics.median(samples)
+        interface = interfaces[kind]
         for _ in range(repeats):
             idle = _kibibytes(guests, case, _connect) - interface
             yield "connection_idle_kib", case, idle / (case.connections or 1)

@@ -23,7 +23,7 @@ class Row:
 
 ROWS = {"ping": Row("ping", 0, 1600)} | {
     f"{operation}-{name}": Row(operation, kibibytes, operations)
-    for name, kibibytes, operations in (("4k", 4, 800), ("64k", 64, 240), ("1M", 1024, 40))
+    for name, kibibytes, operations in (("4k", 4, 640), ("64k", 64, 120), ("1M", 1024, 16))
     for operation in ("read", "write")
 }
 
@@ -59,7 +59,7 @@ class Case:
     def work(self, share: float) -> lst.Work:
         """A `share` of the row's operations, after one in each slot to start the batch."""
         row, slots = ROWS[self.row or "ping"], self.concurrency or 1
-        # With one slot each operation takes longer, so fewer are run.
+        # With one slot the counts vary less, so fewer operations do.
         loops = 1 + math.ceil(share * row.operations / max(slots, LOADED / 2))
         size = f"{row.kibibytes}k" if row.kibibytes else ""
         return lst.Work(row.operation, size, slots, loops, checked=False)
@@ -101,7 +101,10 @@ def _session(guests: Sequence[Guest], case: Case) -> Iterator[lst.Session]:
     connect(client, server, case)
     lst.load(guests)
     with lst.session(client, server) as session:
+        # Grows the pools, and has the emulator translate the code.
+        session.verify(*(lst.Work(op, "64k", LOADED, 2, checked=False) for op in ("read", "write")))
         yield session
+        check_errors(session, case)
     driver.finish(guests)
 
 
@@ -119,6 +122,5 @@ def complete(session: lst.Session, batch: lst.Batch) -> None:
 
 
 def check_errors(session: lst.Session, case: Case) -> None:
-    """Kept apart from `complete`, because asking causes traffic."""
     if errors := session.new_errors():
         raise RigError(f"{case} had {errors} errors")

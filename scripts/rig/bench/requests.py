@@ -69,19 +69,16 @@ def _observe(
     return counts, waits
 
 
-def measure(guests: Sequence[Guest], cases: Sequence[Case], repeats: int) -> Iterator[Sample]:
-    """Takes a short batch from a long one, which leaves out the cost of starting a batch."""
+def measure(guests: Sequence[Guest], cases: Sequence[Case], _repeats: int) -> Iterator[Sample]:
+    """Takes a short batch from a long one. The counts hardly vary, so each is taken once."""
     for session, case in plan.sessions(guests, cases):
         short, long = session.add(case.work(0)), session.add(case.work(SHARE))
-        # A new region needs no invalidation, so the pools must have grown first.
-        plan.complete(session, long)
+        # A new region needs no invalidation, so a first batch can cost less than the next.
+        plan.complete(session, short)
         fixed, _ = _observe(guests, session, short)
-        operations = long.work.count - short.work.count
-        for _ in range(repeats):
-            counts, waits = _observe(guests, session, long)
-            for name in ("requests", "completions"):
-                yield name, case, (counts[name] - fixed[name]) / operations
-            yield "noops", case, counts["noops"] / long.work.count
-            if waits:
-                yield "sink_closing_us", case, statistics.median(waits) * 1e6
-        plan.check_errors(session, case)
+        counts, waits = _observe(guests, session, long)
+        for name in ("requests", "completions"):
+            yield name, case, (counts[name] - fixed[name]) / (long.work.count - short.work.count)
+        yield "noops", case, counts["noops"] / long.work.count
+        if waits:
+            yield "sink_closing_us", case, statistics.median(waits) * 1e6

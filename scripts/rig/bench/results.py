@@ -60,10 +60,10 @@ class Results:
         samples = self.samples.get((measure, case))
         return statistics.mean(samples) if samples else None
 
-    def spread(self, measure: str, case: Case) -> float:
-        """Half the range, as a share of the mean."""
+    def spread(self, measure: str, case: Case) -> float | None:
+        """Half the range, as a share of the mean. A single sample has none."""
         samples, mean = self.samples[measure, case], self.mean(measure, case)
-        return (max(samples) - min(samples)) / 2 / abs(mean) if mean else 0
+        return (max(samples) - min(samples)) / 2 / abs(mean) if mean and samples[1:] else None
 
     def ratio_to_c(self, measure: str, case: Case) -> float | None:
         ours, theirs = self.mean(measure, case), self.mean(measure, replace(case, drivers="c"))
@@ -104,5 +104,6 @@ class Results:
         mean, ratio = self.mean(measure, case), self.ratio_to_c(measure, case)
         if mean is None:
             return ""
-        text = f"{mean:,.{places}f} ±{self.spread(measure, case):.1%}"
+        spread = self.spread(measure, case)
+        text = f"{mean:,.{places}f}" + ("" if spread is None else f" ±{spread:.1%}")
         return text if ratio is None or case.drivers == "c" else f"{text} ({ratio:.3f})"

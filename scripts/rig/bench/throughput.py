@@ -8,7 +8,6 @@ from rig.bench.plan import ROWS, Case, Sample
 from rig.guest import Guest
 from rig.probes import Probes
 
-SHARE = 0.5
 # Both take the concurrency slot first.
 PROBES = Probes(
     "times",
@@ -40,9 +39,8 @@ def measure(guests: Sequence[Guest], cases: Sequence[Case], repeats: int) -> Ite
     """The drivers take turns, so that a slow spell of the host does not fall on one of them."""
     for _ in range(repeats):
         for session, case in plan.sessions(guests, cases):
-            plan.complete(session, session.add(case.work(0)))  # Warms the pools and caches.
-            batch = session.add(case.work(SHARE))
+            # A large transfer needs its whole count for a latency that means anything.
+            batch = session.add(case.work(1 if case.row and ROWS[case.row].kibibytes > 4 else 0.5))
             session.client.run(PROBES.start_text())
             plan.complete(session, batch)
             yield from _figures(session.client, case)
-            plan.check_errors(session, case)

@@ -228,7 +228,7 @@ impl<F: Fabric> Channel<F> {
         if let Some((since, wait)) = oldest.filter(|_| cx.now >= deadline) {
             return Err(Cause::TimedOut(wait, cx.now.since(since), self.credits.balance()));
         }
-        // A keepalive that is due now either goes now or waits for traffic, so do not spin on it.
+        // A keepalive that is still due is waiting for traffic, so do not spin on it.
         Ok(deadline.min(self.keepalive_at(cx).max(cx.now.after(Seconds(1)))))
     }
 

@@ -279,16 +279,17 @@ impl<F: Fabric> Connection<F> {
 
     /// Applies the deadlines that have passed, and returns the next chore.
     pub fn next_chore(&mut self, cx: &Context) -> Option<Chore> {
-        if cx.now >= self.alarm {
+        // A held NOOP or a keepalive goes first, so that the next alarm counts from it.
+        let due = cx.now >= self.alarm;
+        if let Some(channel) = self.channel.as_mut().filter(|channel| due || channel.holds_noop) {
+            (channel.expects_traffic, channel.holds_noop) = (false, false);
+            self.resume(cx);
+        }
+        if due {
             match self.check_deadlines(cx) {
                 Ok(alarm) => self.alarm = alarm,
                 Err(cause) => self.close(cause),
             }
-            self.resume(cx);
-        }
-        if let Some(channel) = self.channel.as_mut().filter(|channel| channel.holds_noop) {
-            (channel.expects_traffic, channel.holds_noop) = (false, false);
-            self.resume(cx);
         }
         self.chore.take()
     }

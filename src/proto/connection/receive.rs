@@ -182,6 +182,7 @@ impl<F: Fabric> Channel<F> {
         kind: Kind,
         done: Done,
     ) -> Result<(), Cause> {
+        let agreed = self.agreement.invalidates_remotely();
         let (id, transfer) = self.awaiting(kind, done.cookie)?;
         let capacity = transfer.message.as_ref().map_or(0, F::len);
         let received = match (kind, u32::try_from(done.status)) {
@@ -192,7 +193,10 @@ impl<F: Fabric> Channel<F> {
             _ => capacity,
         };
         let outcome = outcome(done.status, received);
-        match (fabric.invalidated_with(buffer), &mut transfer.message) {
+        // Until its chain has completed, Soft-RoCE may run a registration again as it retransmits.
+        let invalidated =
+            fabric.invalidated_with(buffer).filter(|_| agreed && transfer.chains == 0);
+        match (invalidated, &mut transfer.message) {
             (Some(key), Some(message)) if transfer.key == Some(Key::Valid(key)) => {
                 let closed = fabric.closed_by_peer(message, buffer);
                 closed.map_err(|errno| Cause::Local("closing a sink", errno))?;

@@ -148,8 +148,8 @@ pub(super) struct Transfer<M> {
     pub(super) key: Option<Key>,
     /// Its chains that have not completed.
     pub(super) chains: u16,
-    /// Hides a sink's cookie from the peer until the message that follows its registration. A
-    /// peer could otherwise invalidate the key first, and have us take an open region for closed.
+    /// Hides a sink's cookie until the message that follows its registration. Completions of the two
+    /// queues come in no order, so nothing else shows that the peer did not invalidate first.
     pub(super) secret: u32,
 }
 

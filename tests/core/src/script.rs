@@ -124,6 +124,12 @@ impl Script {
         heard.remove(0)
     }
 
+    /// Runs the send queue without polling it, and takes the peer's next message.
+    pub fn hear_unacknowledged(&mut self) -> Vec<u8> {
+        while self.end.execute(&mut self.puppet) {}
+        self.puppet.inbox.pop_front().expect("nothing was sent")
+    }
+
     /// Opens a sink of `len` bytes in `count` scattered fragments from address 0, and returns its
     /// descriptor. Their edges are odd, so none is at a page boundary of an even source.
     pub fn open_sink(&mut self, len: u32, count: u32) -> Vec<u8> {

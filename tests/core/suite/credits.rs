@@ -6,6 +6,7 @@ use proto::wire::Version;
 use sim::{
     pattern,
     raw::{kind::*, Pen},
+    verbs::Queue,
     Config, Job, Pair, Script, A, B,
 };
 
@@ -159,4 +160,35 @@ fn backlogs_at_both_ends_drain_at_every_depth_and_version() {
             assert!(filled && outcomes.contains(&SENT), "{version} at {depth}: {outcomes:?}");
         }
     }
+}
+
+/// Delivers four messages to an end that has just sent one, without running its worker.
+fn at_the_mark_after_sending() -> Script {
+    let mut script = Script::new();
+    script.end.send(Job::immediate(8));
+    script.hear(IMMEDIATE);
+    for tag in 0..4 {
+        script.tell(script.pen.request(IMMEDIATE, Job::immediate(0).header(tag), &[]));
+        script.end.poll(Queue::Receive);
+    }
+    script
+}
+
+#[test]
+fn an_answer_that_comes_before_the_worker_saves_the_noop() {
+    let mut script = at_the_mark_after_sending();
+    script.end.send(Job::immediate(8));
+    assert_eq!(script.hear(IMMEDIATE)[7], 4);
+}
+
+#[test]
+fn without_an_answer_the_worker_sends_one_noop_and_the_next_does_not_wait() {
+    let mut script = at_the_mark_after_sending();
+    assert_eq!(script.end.balance().owed, 4);
+    assert_eq!(script.hear(NOOP)[7], 4);
+    for tag in 4..8 {
+        script.tell(script.pen.request(IMMEDIATE, Job::immediate(0).header(tag), &[]));
+        script.end.poll(Queue::Receive);
+    }
+    assert_eq!(script.hear_unacknowledged()[6..8], [NOOP, 4]);
 }

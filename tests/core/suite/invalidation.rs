@@ -5,7 +5,7 @@
 
 use proto::{
     wire::{Endpoint, Kind},
-    Cause, CmEvent, Errno, Health, Violation,
+    Cause, CmEvent, Errno, Health, Key, Violation,
 };
 use sim::{
     pattern,
@@ -154,6 +154,30 @@ fn a_done_without_a_key_is_followed_by_an_invalidation() {
 }
 
 #[test]
+fn an_invalidation_that_was_not_agreed_does_not_count() {
+    let mut script = Script::new();
+    let (tag, key, done) = filled_sink(&mut script);
+    script.invalidate(&done, key);
+    script.settle();
+    assert_eq!((script.end.outcome(tag), invalidations(&mut script.end)), (received(LEN), [1, 1]));
+}
+
+#[test]
+fn a_retransmission_that_reopens_a_sink_is_followed_by_an_invalidation() {
+    let mut script = agreed(Profile::RXE);
+    let tag = script.end.send(Job::get(LEN));
+    let request = script.hear_unacknowledged();
+    let done = script.pen.done(GET_DONE, &request[120..128], 0);
+    let key = field(&request, 128, 4) as u32;
+    script.invalidate(&done, key);
+    script.end.poll(Queue::Receive);
+    script.end.queue_pair().borrow_mut().retransmit();
+    assert_eq!(script.end.link().nic().state(key), Some(Key::Valid(key)));
+    script.settle();
+    assert_eq!((script.end.outcome(tag), invalidations(&mut script.end)), (received(0), [1, 1]));
+}
+
+#[test]
 fn another_sinks_key_does_not_count() {
     let mut script = agreed(Profile::RXE);
     let [(first, _, first_done), (second, key, second_done)] =
@@ -198,6 +222,7 @@ fn a_peer_cannot_end_a_transfer_before_its_registration_has_run() {
 
     let tag = script.end.send(Job::get(LEN));
     script.invalidate(&guess, (key & !0xff) | ((key + 1) & 0xff));
+    while script.end.execute(&mut Response::Ack) || script.end.poll(Queue::Send) {}
     script.settle();
     assert_eq!(script.end.cause, Some(Cause::Protocol(Violation::UnknownCookie(Kind::GetDone))));
     assert!(matches!(script.end.outcome(tag), Some(proto::Outcome::Failed(..))));

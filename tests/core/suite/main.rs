@@ -16,6 +16,7 @@ mod limits;
 mod options;
 mod peer;
 mod properties;
+mod scale;
 mod scenarios;
 mod setup;
 mod simulation;

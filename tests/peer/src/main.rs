@@ -8,6 +8,7 @@
 #![deny(unsafe_code)]
 
 mod dialling;
+mod invalidating;
 mod job;
 mod link;
 mod listening;
@@ -33,8 +34,10 @@ fn main() {
         "endless-rejection" => listening::endless_rejection,
         "excessive-offers" => dialling::excessive_offers,
         "fewer-fragments" => listening::fewer_fragments,
+        "flag-byte" => invalidating::flag_byte,
         "foreign-requests" => dialling::foreign_requests,
         "fragments" => dialling::fragments,
+        "invalidating" => invalidating::done_with_key,
         "late-write" => dialling::late_write,
         "message-flood" => dialling::message_flood,
         "no-receives" => dialling::no_receives,

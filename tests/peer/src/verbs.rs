@@ -197,7 +197,12 @@ pub(crate) struct QueuePair {
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
     Receive,
-    Memory { key: u32, address: u64 },
+    /// A receive, which also invalidates this key.
+    Invalidating(u32),
+    Memory {
+        key: u32,
+        address: u64,
+    },
 }
 
 impl QueuePair {
@@ -280,9 +285,16 @@ impl QueuePair {
                 num_sge: 1,
                 ..Default::default()
             };
-            if let Target::Memory { key, address } = *target {
-                request.opcode = sys::IBV_WR_RDMA_WRITE;
-                (request.wr.rdma.rkey, request.wr.rdma.remote_addr) = (key, address);
+            match *target {
+                Target::Receive => {}
+                Target::Invalidating(key) => {
+                    request.opcode = sys::IBV_WR_SEND_WITH_INV;
+                    request.__bindgen_anon_1.invalidate_rkey = key;
+                }
+                Target::Memory { key, address } => {
+                    request.opcode = sys::IBV_WR_RDMA_WRITE;
+                    (request.wr.rdma.rkey, request.wr.rdma.remote_addr) = (key, address);
+                }
             }
             // SAFETY: As in `post_receive`.
             succeeds(unsafe {

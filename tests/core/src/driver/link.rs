@@ -405,6 +405,8 @@ impl Fabric for Link {
         let key = self.invalidated_with(buffer);
         let named = key.is_some() && key == dma(message).region && message.role == Role::Sink;
         require!(named, "a sink was taken for closed by another key's invalidation");
+        let settled = self.books.has_completed(dma(message).last_chain);
+        require!(settled, "a sink was taken for closed before its registration had completed");
         Ok(())
     }
 

@@ -305,6 +305,10 @@ impl<'a> Run<'a> {
             let key = self.tape.pick(&[key, None]);
             self.end.link().peer_abuses_keys |= key.is_some() && self.peer.repeats;
             self.say_invalidating(key, |pen| pen.done(kind, cookie, status));
+            if self.tape.pick(&[false, false, true]) {
+                while self.end.poll(Queue::Receive) {}
+                self.end.queue_pair().borrow_mut().retransmit();
+            }
         }
     }
 

@@ -48,6 +48,8 @@ struct Region {
     valid: Option<Translation>,
     /// Held while a peer may write.
     opening: Option<Rc<()>>,
+    /// Whether a peer's invalidation was the last thing to happen to it.
+    closed_by_peer: bool,
 }
 
 /// An adapter with one protection domain. A region goes by its key, whatever the low byte.
@@ -132,7 +134,13 @@ impl Nic {
     /// Makes a free region, and returns its key.
     pub fn create_region(&mut self) -> u32 {
         let key = ((self.regions.len() as u32) << 8) | FIRST_KEY;
-        self.regions.push(Some(Region { key, loaded: None, valid: None, opening: None }));
+        self.regions.push(Some(Region {
+            key,
+            loaded: None,
+            valid: None,
+            opening: None,
+            closed_by_peer: false,
+        }));
         key
     }
 
@@ -184,28 +192,31 @@ impl Nic {
         let opening = mapping.map(|(mapping, _)| mapping.pages.openings.clone());
         let region = self.region(key).ok_or(region_error)?;
         (region.key, region.valid, region.opening) = (key, Some(loaded), opening);
+        region.closed_by_peer = false;
         self.registrations += 1;
         Ok(())
     }
 
     pub(super) fn invalidate(&mut self, key: u32) -> Result<(), WcStatus> {
-        self.close(key).inspect(|()| self.invalidations += 1)
+        self.close(key, false).inspect(|()| self.invalidations += 1)
     }
 
     /// Returns whether the key was good.
     pub(super) fn invalidate_for_peer(&mut self, key: u32) -> bool {
-        self.close(key).inspect(|()| self.remote_invalidations += 1).is_ok()
+        self.close(key, true).inspect(|()| self.remote_invalidations += 1).is_ok()
     }
 
-    fn close(&mut self, key: u32) -> Result<(), WcStatus> {
+    fn close(&mut self, key: u32, by_peer: bool) -> Result<(), WcStatus> {
         let Profile { name, region_error, invalidates_free, stale_key, .. } = self.profile;
         let region = self.region(key).ok_or(region_error)?;
         let stale = region.key != key && stale_key != StaleKey::Ignored;
-        if stale || (region.valid.is_none() && !invalidates_free) {
+        // The owner cannot always know of a peer's invalidation, so every device must allow this.
+        let after_peer = region.closed_by_peer && !by_peer;
+        if stale || (region.valid.is_none() && !invalidates_free && !after_peer) {
             note!("{name} refuses to invalidate {key:#x}: it is {:x?}", self.state(key));
             return Err(region_error);
         }
-        (region.valid, region.opening) = (None, None);
+        (region.valid, region.opening, region.closed_by_peer) = (None, None, by_peer);
         Ok(())
     }
 

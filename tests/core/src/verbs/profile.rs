@@ -48,6 +48,8 @@ pub struct Profile {
     pub stale_key: StaleKey,
     /// Whether a message that names a bad key to invalidate still arrives, without that effect.
     pub ignores_bad_invalidation: bool,
+    /// Whether a retransmission runs registrations and invalidations again.
+    pub replays: bool,
     /// When a registration runs.
     pub registration: Haste,
     /// When an invalidation runs.
@@ -80,6 +82,7 @@ impl Profile {
         invalidates_free: false,
         stale_key: StaleKey::Fails,
         ignores_bad_invalidation: false,
+        replays: false,
         registration: Haste::Sometimes,
         invalidation: Haste::Sometimes,
         loads_at_once: true,
@@ -150,6 +153,7 @@ impl Profile {
         limits: limits(1_048_576, 32_767, 32),
         too_large: Errno::EINVAL,
         region_error: WcStatus::LOC_QP_OP_ERR,
+        replays: true,
         invalidates_free: true,
         registration: Haste::Never,
         invalidation: Haste::Never,

@@ -323,6 +323,17 @@ impl QueuePair {
         Progress::Ran
     }
 
+    /// Acts as if no request that awaits a poll had been acknowledged. A real device would fail if it
+    /// met a region that is still valid; only what succeeds is modelled.
+    pub fn retransmit(&mut self) {
+        let replays = self.nic.borrow().profile.replays && self.state == State::Ready;
+        for Request { work, .. } in self.requests.range(..self.ended).filter(|_| replays) {
+            if matches!(work, Work::Invalidate(_) | Work::Register(..)) {
+                _ = run_locally(&self.nic, work);
+            }
+        }
+    }
+
     /// Takes the oldest completion of `queue`.
     pub fn poll(&mut self, queue: Queue) -> Option<Completion> {
         if queue == Queue::Receive {

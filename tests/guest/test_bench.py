@@ -1,0 +1,57 @@
+"""The bench's counts of work requests, which repeat exactly, and its reports."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import checks
+from rig.bench import chart, requests
+from rig.bench.plan import Case
+from rig.bench.results import Results
+from rig.guest import Guest
+
+
+@pytest.mark.lnet
+@pytest.mark.parametrize(
+    ("pair_name", "ping", "write"),
+    [("rust-c", 4, 9), checks.long("rust-local", 2, 7), checks.long("c", 6, 13)],
+)
+def test_work_requests(guests: list[Guest], pair_name: str, ping: int, write: int) -> None:
+    results, cases = Results(), [Case(pair_name, row, 1) for row in ("ping", "write-4k")]
+    results.add(requests.measure(guests, cases, 1))
+    assert [results.mean("requests", case) for case in cases] == [ping, write]
+
+
+def test_reports(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+    results = Results()
+    for pair, samples in {
+        "c": (90, 110),
+        "rust": (79, 81),
+        "rust-c": (90,),
+        "c-rust": (95,),
+    }.items():
+        results.add(("instructions", Case(pair, "ping", 8), sample) for sample in samples)
+
+    results.print_tables()
+    assert "80 ±1.2% (0.800)" in capsys.readouterr().out
+
+    results.write_json(tmp_path / "results.json", {})
+    assert json.loads((tmp_path / "results.json").read_text())["figures"][1] == {
+        "measure": "instructions",
+        "drivers": "rust",
+        "row": "ping",
+        "concurrency": 8,
+        "mean": 80,
+        "spread": 0.0125,
+        "ratio_to_c": 0.8,
+        "samples": [79, 81],
+    }
+
+    chart.write(results, tmp_path / "chart.svg")
+    bars = ElementTree.parse(tmp_path / "chart.svg").findall(
+        f"{{*}}rect[@height='{chart.BAR - 1}']"
+    )
+    # A mixed pair shows its worse direction.
+    assert [float(bar.attrib["width"]) / chart.UNIT for bar in bars] == [0.8, 0.95]
