@@ -118,6 +118,10 @@ impl Credits {
         self.balance.ours > u8::from(self.version == Version::V1)
     }
 
+    pub(crate) fn peer_can_send(&self) -> bool {
+        self.balance.theirs > u8::from(self.version == Version::V1)
+    }
+
     pub(crate) fn can_request(&self) -> bool {
         self.can_send() && self.balance.reply_slots > 0
     }

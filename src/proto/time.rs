@@ -20,6 +20,12 @@ impl Instant {
         Self(self.0.saturating_add(u64::from(delay.0).saturating_mul(1000)))
     }
 
+    /// The earliest instant after this one. The caller's clock may well be coarser.
+    #[inline]
+    pub(crate) fn next_tick(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
     /// Milliseconds since `earlier`, or 0 if that is in fact later.
     #[inline]
     pub fn millis_since(self, earlier: Self) -> u64 {

@@ -50,8 +50,8 @@ pub(super) struct Channel<F: Fabric> {
     pub(super) last_sent: Instant,
     /// Set while traffic flows both ways, so that an answer will probably return the credits.
     pub(super) expects_traffic: bool,
-    /// A NOOP is due, and waits for the worker in case such an answer comes first.
-    pub(super) holds_noop: bool,
+    /// When the worker is to send a NOOP that is due, unless such an answer comes first.
+    pub(super) noop_at: Instant,
     pub(super) flushing: bool,
 }
 
@@ -86,7 +86,7 @@ impl<F: Fabric> Channel<F> {
             free_sends: sizes.sends,
             last_sent: cx.now,
             expects_traffic: false,
-            holds_noop: false,
+            noop_at: Instant::NEVER,
             flushing: false,
         })
     }

@@ -281,8 +281,8 @@ impl<F: Fabric> Connection<F> {
     pub fn next_chore(&mut self, cx: &Context) -> Option<Chore> {
         // A held NOOP or a keepalive goes first, so that the next alarm counts from it.
         let due = cx.now >= self.alarm;
-        if let Some(channel) = self.channel.as_mut().filter(|channel| due || channel.holds_noop) {
-            (channel.expects_traffic, channel.holds_noop) = (false, false);
+        if let Some(channel) = self.channel.as_mut().filter(|it| due || cx.now >= it.noop_at) {
+            (channel.expects_traffic, channel.noop_at) = (false, Instant::NEVER);
             self.resume(cx);
         }
         if due {
@@ -306,12 +306,11 @@ impl<F: Fabric> Connection<F> {
 
     /// When [`next_chore`](Self::next_chore) or [`next_action`](Self::next_action) has work.
     pub fn wake_at(&self) -> Instant {
-        let holds_noop = self.channel.as_ref().is_some_and(|channel| channel.holds_noop);
-        if self.chore.is_some() || holds_noop || self.has_actions() {
-            Instant::AT_ONCE
-        } else {
-            self.alarm
+        if self.chore.is_some() || self.has_actions() {
+            return Instant::AT_ONCE;
         }
+        let live = self.channel.as_ref().filter(|_| self.is_established());
+        live.map_or(self.alarm, |channel| channel.noop_at.min(self.alarm))
     }
 
     /// Whether it is carrying messages.

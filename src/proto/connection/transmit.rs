@@ -13,7 +13,7 @@ use crate::{
     plan::{self, Plan},
     storage::Id,
     wire::{Body, ByteOrder, Cookie, Kind, Message, Window, IMMEDIATE_OFFSET, MAX_IMMEDIATE},
-    Cause, Errno, Fabric, Key, Outcome, QueueSizes, Role, Shortage,
+    Cause, Errno, Fabric, Instant, Key, Outcome, QueueSizes, Role, Shortage,
 };
 
 /// What became of the transfer at the head of a lane.
@@ -42,10 +42,12 @@ impl<F: Fabric> Channel<F> {
         if self.in_lanes > 0 {
             self.serve_lanes(fabric, cx)?;
         }
-        let keepalive_due = cx.now >= self.keepalive_at(cx);
-        let wants_noop = self.has_room() && self.credits.wants_noop(keepalive_due);
-        self.holds_noop = wants_noop && self.expects_traffic;
-        if wants_noop && !self.holds_noop {
+        if !self.has_room() || !self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
+            self.noop_at = Instant::NEVER;
+        } else if self.expects_traffic {
+            let limit = if self.credits.peer_can_send() { cx.now.next_tick() } else { cx.now };
+            self.noop_at = self.noop_at.min(limit);
+        } else {
             self.credits.spend_on_noop();
             Post::new(self, fabric, Purpose::Noop, cx).send(Body::Noop)?;
         }

@@ -36,7 +36,7 @@ fn run(cluster: &mut Cluster, clients: usize, operations: usize) {
     cluster.run_for(SECOND);
 }
 
-/// Connects `clients`, runs `operations` among them, and leaves them idle.
+/// Connects `clients`, leaves them idle, and runs `operations` among them.
 pub fn measure(clients: usize, operations: usize) -> Costs {
     let config = Config { invites: true, profile: Profile::MLX5, ..Config::depth(8) };
     let mut cluster = Cluster::new(0, &vec![Software::Rust(config); 1 + clients]);
@@ -46,15 +46,18 @@ pub fn measure(clients: usize, operations: usize) -> Costs {
     run(&mut cluster, clients, clients);
     cluster.judge();
 
+    // The handshakes leave timers behind.
+    cluster.run_for(20 * SECOND);
+    let wakes = cluster.wakes;
+    cluster.run_for(IDLE_SECONDS * SECOND);
+    let wakes = f64::from(cluster.wakes - wakes);
+
     let (began, events, (allocations, bytes)) = (Instant::now(), cluster.events, Heap::granted());
     run(&mut cluster, clients, operations);
     let (elapsed, events) = (began.elapsed(), cluster.events - events);
     let allocations = Heap::granted().0 - allocations;
     cluster.judge();
 
-    let wakes = cluster.wakes;
-    cluster.run_for(IDLE_SECONDS * SECOND);
-    let wakes = f64::from(cluster.wakes - wakes);
     Costs {
         nanoseconds_per_operation: elapsed.as_nanos() as f64 / operations as f64,
         events_per_operation: f64::from(events) / operations as f64,

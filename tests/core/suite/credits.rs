@@ -162,33 +162,47 @@ fn backlogs_at_both_ends_drain_at_every_depth_and_version() {
     }
 }
 
-/// Delivers four messages to an end that has just sent one, without running its worker.
-fn at_the_mark_after_sending() -> Script {
-    let mut script = Script::new();
-    script.end.send(Job::immediate(8));
-    script.hear(IMMEDIATE);
-    for tag in 0..4 {
+/// Delivers messages, without running the worker.
+fn deliver(script: &mut Script, tags: std::ops::Range<u32>) {
+    for tag in tags {
         script.tell(script.pen.request(IMMEDIATE, Job::immediate(0).header(tag), &[]));
         script.end.poll(Queue::Receive);
     }
+}
+
+/// It has sent a message, and has then received as many as the high-water mark.
+fn at_the_mark_of_two_way_traffic() -> Script {
+    let mut script = Script::new();
+    script.end.send(Job::immediate(8));
+    script.hear(IMMEDIATE);
+    deliver(&mut script, 0..4);
     script
 }
 
 #[test]
-fn an_answer_that_comes_before_the_worker_saves_the_noop() {
-    let mut script = at_the_mark_after_sending();
+fn an_answer_within_the_tick_saves_the_noop() {
+    let mut script = at_the_mark_of_two_way_traffic();
+    script.settle();
     script.end.send(Job::immediate(8));
+    script.wait(1);
     assert_eq!(script.hear(IMMEDIATE)[7], 4);
 }
 
 #[test]
-fn without_an_answer_the_worker_sends_one_noop_and_the_next_does_not_wait() {
-    let mut script = at_the_mark_after_sending();
-    assert_eq!(script.end.balance().owed, 4);
+fn without_an_answer_the_noop_goes_at_the_next_tick_and_the_next_does_not_wait() {
+    let mut script = at_the_mark_of_two_way_traffic();
+    assert_eq!(script.heard().len(), 0);
+    script.end.cx.now.0 += 1;
     assert_eq!(script.hear(NOOP)[7], 4);
-    for tag in 4..8 {
-        script.tell(script.pen.request(IMMEDIATE, Job::immediate(0).header(tag), &[]));
-        script.end.poll(Queue::Receive);
-    }
+    deliver(&mut script, 4..8);
     assert_eq!(script.hear_unacknowledged()[6..8], [NOOP, 4]);
+}
+
+#[test]
+fn a_peer_that_has_run_dry_waits_only_for_the_worker() {
+    let mut script = at_the_mark_of_two_way_traffic();
+    deliver(&mut script, 4..7);
+    assert_eq!(script.heard().len(), 0);
+    deliver(&mut script, 7..8);
+    assert_eq!(script.hear(NOOP)[7], 8);
 }

@@ -11,7 +11,7 @@ fn costs_stay_flat_from_200_peers_to_2000() {
     assert!(many.core_bytes_per_connection < 1.05 * few.core_bytes_per_connection);
     for costs in [few, many] {
         assert_eq!(costs.allocations_per_operation, 0.0);
-        // One for each `timeout` of 50 s, and one as the keepalives fall into step with those.
+        // One for each `timeout` of 50 s, and at most one as the keepalives fall into step.
         assert!((72.0..=78.0).contains(&costs.idle_wakes_per_hour), "{costs:?}");
     }
 }
