@@ -170,7 +170,7 @@ impl<H: Host> Connection<H> {
         H::deliver(&self.interface, self.peer, &header, carrier, receive)
     }
 
-    /// The timer only ever moves earlier, so steady traffic does not touch it.
+    /// The timer only ever moves earlier, so a message's own deadline does not touch it.
     fn set_alarm(self: &Arc<Self>, state: &mut State<H>, now: Instant) {
         let mut wake = state.core.wake_at();
         if state.core.fabric().wants_refill() {

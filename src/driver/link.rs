@@ -320,8 +320,8 @@ impl<H: Host> Fabric for Link<H> {
         message.run(index).map(|(address, len)| Fragment { address, len })
     }
 
-    fn closed_by_peer(&mut self, message: &mut Cargo<H>, buffer: BufferId) -> Result<(), Errno> {
-        self.queue_pair()?.closed_by_peer(message, buffer.0).map_err(errno)
+    fn closed_by_peer(&mut self, message: &mut Cargo<H>, buffer: BufferId) -> bool {
+        self.queue_pair().is_ok_and(|pair| pair.closed_by_peer(message, buffer.0).is_ok())
     }
 
     fn secret(&mut self) -> u32 {

@@ -83,12 +83,8 @@ pub trait Fabric {
     /// A stretch of the mapped message that the device sees as contiguous. With a region attached,
     /// there is only one.
     fn run(message: &Self::Message, index: usize) -> Option<Fragment>;
-    /// Counts the message's region as closed by what arrived in `buffer`.
-    fn closed_by_peer(
-        &mut self,
-        message: &mut Self::Message,
-        buffer: BufferId,
-    ) -> Result<(), Errno>;
+    /// Counts the message's region as closed by what arrived in `buffer`, unless that proves too little.
+    fn closed_by_peer(&mut self, message: &mut Self::Message, buffer: BufferId) -> bool;
     /// A number that the peer cannot guess.
     fn secret(&mut self) -> u32;
     /// Unmaps the message, if it is mapped. Its region returns to the pool in state `key`, or is

@@ -181,32 +181,29 @@ impl<F: Fabric> Channel<F> {
         buffer: BufferId,
         kind: Kind,
         done: Done,
-    ) -> Result<(), Cause> {
+    ) -> Result<(), Violation> {
         let agreed = self.agreement.invalidates_remotely();
         let (id, transfer) = self.awaiting(kind, done.cookie)?;
         let capacity = transfer.message.as_ref().map_or(0, F::len);
         let received = match (kind, u32::try_from(done.status)) {
-            (Kind::GetDone, Ok(len)) if len > capacity => {
-                return Err(Violation::Overlong(len).into())
-            }
+            (Kind::GetDone, Ok(len)) if len > capacity => return Err(Violation::Overlong(len)),
             (Kind::GetDone, Ok(len)) => len,
             _ => capacity,
         };
         let outcome = outcome(done.status, received);
         // Until its chain has completed, Soft-RoCE may run a registration again as it retransmits.
-        let invalidated =
-            fabric.invalidated_with(buffer).filter(|_| agreed && transfer.chains == 0);
-        match (invalidated, &mut transfer.message) {
-            (Some(key), Some(message)) if transfer.key == Some(Key::Valid(key)) => {
-                let closed = fabric.closed_by_peer(message, buffer);
-                closed.map_err(|errno| Cause::Local("closing a sink", errno))?;
-                transfer.key = Some(Key::Free(key));
-                self.step(fabric, id, Step::Ending(outcome));
-            }
-            _ => {
-                transfer.step = Step::Closing(outcome);
-                self.transfers.join(&mut self.closing, id);
-            }
+        let trusted = agreed && transfer.chains == 0;
+        let closed = fabric.invalidated_with(buffer).filter(|&key| {
+            trusted
+                && transfer.key == Some(Key::Valid(key))
+                && transfer.message.as_mut().is_some_and(|sink| fabric.closed_by_peer(sink, buffer))
+        });
+        if let Some(key) = closed {
+            transfer.key = Some(Key::Free(key));
+            self.step(fabric, id, Step::Ending(outcome));
+        } else {
+            transfer.step = Step::Closing(outcome);
+            self.transfers.join(&mut self.closing, id);
         }
         Ok(())
     }

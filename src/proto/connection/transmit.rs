@@ -45,7 +45,8 @@ impl<F: Fabric> Channel<F> {
         if !self.has_room() || !self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
             self.noop_at = Instant::NEVER;
         } else if self.expects_traffic {
-            let limit = if self.credits.peer_can_send() { cx.now.next_tick() } else { cx.now };
+            let limit =
+                if self.credits.peer_can_send() { cx.now.next_tick() } else { Instant::AT_ONCE };
             self.noop_at = self.noop_at.min(limit);
         } else {
             self.credits.spend_on_noop();

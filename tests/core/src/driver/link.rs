@@ -401,13 +401,13 @@ impl Fabric for Link {
         }
     }
 
-    fn closed_by_peer(&mut self, message: &mut Message, buffer: BufferId) -> Result<(), Errno> {
+    fn closed_by_peer(&mut self, message: &mut Message, buffer: BufferId) -> bool {
         let key = self.invalidated_with(buffer);
         let named = key.is_some() && key == dma(message).region && message.role == Role::Sink;
         require!(named, "a sink was taken for closed by another key's invalidation");
         let settled = self.books.has_completed(dma(message).last_chain);
         require!(settled, "a sink was taken for closed before its registration had completed");
-        Ok(())
+        true
     }
 
     fn secret(&mut self) -> u32 {
