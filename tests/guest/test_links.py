@@ -112,12 +112,16 @@ def test_failover_follows_a_bond(guests: list[Guest]) -> None:
         ip address add 192.0.2.$N/24 dev pair0
         ip link set pair0 up
     """
-    unbond = """
+    # Soft-RoCE's management queue pair fails for good if it sends while the link is down, as it may
+    # for an earlier test's connection. So the device is made anew.
+    unbond = f"""
         ip link delete pair0
         ip address add 192.0.2.$N/24 dev eth0
         ip address add 198.51.100.$N/24 dev eth1
         ip link set eth0 up
         ip link set eth1 up
+        {REMOVE_DEVICE}
+        {ADD_DEVICE}
     """
     with checks.second_rail([guest]), checks.changed([guest], bond, unbond):
         generator.up([guest], "dev_failover=1")
