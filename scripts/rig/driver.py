@@ -12,6 +12,10 @@ GENERATOR = "o2ib_loadgen"
 KERNEL_FAULT = re.compile(
     r"WARNING:|\bBUG\b|LBUG|Oops|Call Trace:|blocked for more than|rcu: INFO|memory leaked"
 )
+# Lustre 2.15's own lnet_selftest draws this from a fortified kernel, under any driver.
+SELFTEST_WARNING = re.compile(
+    r"field-spanning write[^\n]*/lnet/selftest/.*?---\[ end trace", re.DOTALL
+)
 # An idle device has only the objects of its management queue pair.
 IDLE_RESOURCES = {"pd": "1", "cq": "1", "qp": "1"}
 
@@ -103,6 +107,7 @@ def check_leaks(guests: Sequence[Guest]) -> None:
 
 
 def check_log(guest: Guest, log: str) -> None:
+    log = SELFTEST_WARNING.sub("", log)
     if fault := KERNEL_FAULT.search(log):
         start = log.rfind("\n", 0, fault.start()) + 1
         raise RigError(f"guest {guest.number}: kernel fault:\n{log[start : start + 6000]}")
