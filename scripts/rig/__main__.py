@@ -5,19 +5,21 @@ import math
 import shutil
 import sys
 
-from rig import cluster, command, host
+from rig import RigError, cluster, command
 from rig.guest import DEFAULT_TIMEOUT, Guest, GuestTimeoutError, Job
+from rig.spec import Spec
 
 TIMED_OUT = 124
 
 
-def driver_list(text: str) -> list[str]:
-    drivers = text.split(",")
-    if not 2 <= len(drivers) <= cluster.MAX_GUESTS or not set(drivers) <= set(cluster.DRIVERS):
-        raise argparse.ArgumentTypeError(
-            f"'{text}' is not two to four of 'rust' and 'c', joined by commas"
-        )
-    return drivers
+def guest_list(text: str) -> list[Spec]:
+    words = text.split(",")
+    if not 2 <= len(words) <= cluster.MAX_GUESTS:
+        raise argparse.ArgumentTypeError(f"'{text}' is not two to four guests, joined by commas")
+    try:
+        return [Spec.parse(word) for word in words]
+    except RigError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def seconds(text: str) -> float:
@@ -30,7 +32,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/cluster", description="QEMU guests on Soft-RoCE.")
     verbs = parser.add_subparsers(dest="verb", required=True)
     up = verbs.add_parser("up", help="build the modules and boot one guest per driver")
-    up.add_argument("drivers", type=driver_list, help="for example rust,c")
+    up.add_argument(
+        "drivers", type=guest_list, help="rust, c or base, each with or without @SERIES: rust@6.1,c"
+    )
     run = verbs.add_parser("exec", help="run shell text as root in a guest")
     run.add_argument("guest", type=int, choices=range(1, cluster.MAX_GUESTS + 1))
     run.add_argument("text")
@@ -70,8 +74,10 @@ def main() -> int:
         cluster.down()
         return 0
     for guest in cluster.up(arguments.drivers).guests:
-        driver = guest.driver if host.lustre() else "rust (the generator; no Lustre)"
-        print(f"guest {guest.number}: {guest.address}, {driver}")
+        version = guest.target.lustre_version
+        lustre = f"Lustre {version}" if version else "the generator; no Lustre"
+        system = f"Linux {guest.kernel.release}, {lustre}"
+        print(f"guest {guest.number}: {guest.address}, {guest.driver} ({system})")
     return 0
 
 

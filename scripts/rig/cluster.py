@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from rig import RigError, host, image, qemu
+from rig import RigError, base, host, image, qemu
 from rig.guest import Guest
+from rig.spec import Spec
 
-DRIVERS = ("rust", "c")
 MAX_GUESTS = 4
 BOOT_TIMEOUT = 300.0
 USUAL_MACHINE = qemu.Machine()
@@ -28,7 +28,9 @@ class Cluster:
                 pipe = host.STATE / f"{guest.name}.pipe.{end}"
                 pipe.unlink(missing_ok=True)
                 os.mkfifo(pipe)
-            qemu.start_guest(guest.number, len(self.guests), guest.driver, self.machine)
+            qemu.start_guest(
+                guest.number, len(self.guests), guest.driver, guest.target, self.machine
+            )
         for guest in guests:
             guest.run("true", BOOT_TIMEOUT)
 
@@ -36,25 +38,32 @@ class Cluster:
         qemu.stop(guest.name)
 
 
-def up(drivers: Sequence[str], machine: qemu.Machine = USUAL_MACHINE) -> Cluster:
-    """Builds the modules, and boots one guest for each driver."""
-    if "c" in drivers and not host.lustre():
-        raise RigError("the C driver needs a built Lustre tree; name one with LUSTRE=")
-    kernel = host.kernel()
+def up(wanted: Sequence[Spec | str], machine: qemu.Machine = USUAL_MACHINE) -> Cluster:
+    """Builds the modules, and boots the guests. A word is as for `Spec.parse`."""
+    specs = [Spec.parse(spec) if isinstance(spec, str) else spec for spec in wanted]
+    # Bad input is refused before anything is built, and before the last logs are lost.
+    for spec in specs:
+        if spec.base:
+            base.find(spec.base)
+    targets = [spec.target for spec in specs]
     host.BUILD.mkdir(exist_ok=True)
     with (host.BUILD / "cluster.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if any(name != "hub" for name in qemu.running()):
             raise RigError("a cluster is up already; stop it with scripts/cluster down")
         down()
-        host.build_modules()
+        built = {target: target.build("modules") for target in dict.fromkeys(targets)}
         shutil.rmtree(host.STATE, ignore_errors=True)
         (host.STATE / "jobs").mkdir(parents=True)
-        image.build(kernel, host.STATE / "initramfs.cpio")
-        cluster = Cluster([Guest(n, driver) for n, driver in enumerate(drivers, 1)], machine)
+        cluster = Cluster([Guest(n, spec.driver, spec) for n, spec in enumerate(specs, 1)], machine)
+        for guest in cluster.guests:
+            drivers = {"rust": built[guest.target]}
+            if guest.spec.base:
+                drivers["base"] = base.build(guest.spec.base, guest.target)
+            image.build(guest.target, drivers, host.STATE / f"{guest.name}.cpio")
         try:
-            if len(drivers) > 2:
-                qemu.start_hub(len(drivers))
+            if len(specs) > 2:
+                qemu.start_hub(len(specs))
             cluster.power_on(*cluster.guests)
         except BaseException:
             down()
@@ -69,10 +78,12 @@ def down() -> None:
 
 
 @contextmanager
-def temporary(drivers: Sequence[str], machine: qemu.Machine = USUAL_MACHINE) -> Iterator[Cluster]:
+def temporary(
+    wanted: Sequence[Spec | str], machine: qemu.Machine = USUAL_MACHINE
+) -> Iterator[Cluster]:
     """A cluster that is stopped at the end of the block, however that comes."""
     interrupt_on_termination()
-    cluster = up(drivers, machine)
+    cluster = up(wanted, machine)
     try:
         yield cluster
     finally:

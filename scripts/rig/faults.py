@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from rig import host, image
+from rig import target
 from rig.driver import GENERATOR
 from rig.generator import CONTROL
 from rig.guest import Guest
@@ -13,9 +13,9 @@ PARAMETERS = f"/sys/module/{GENERATOR}/parameters"
 
 @functools.cache
 def module() -> Path:
-    host.build_modules("faults")
-    stripped = host.MODULES / "faults/stripped.ko"
-    image.add_module(host.MODULES / f"faults/{GENERATOR}.ko", stripped)
+    folder = target.in_use().build("faults") / "faults"
+    stripped = folder / "stripped.ko"
+    target.in_use().strip(folder / f"{GENERATOR}.ko", stripped)
     return stripped
 
 

@@ -9,10 +9,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig import RigError, host, qemu
+from rig.spec import Spec
+from rig.target import Kernel, Target
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -32,6 +34,19 @@ class Result:
 class Guest:
     number: int
     driver: str = "rust"
+    spec: Spec = field(default_factory=Spec)
+
+    @property
+    def target(self) -> Target:
+        return self.spec.target
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.target.kernel
+
+    @property
+    def lustre(self) -> Path | None:
+        return self.target.lustre
 
     @property
     def name(self) -> str:

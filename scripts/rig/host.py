@@ -1,12 +1,10 @@
-"""Finds what the guests are made from: the kernel, the modules and Lustre's tools."""
+"""The checkout's folders, and commands on the machine that runs the guests."""
 
 import functools
 import os
-import re
 import shutil
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rig import RigError
@@ -15,16 +13,27 @@ PROJECT = Path(__file__).resolve().parents[2]
 BUILD = PROJECT / "build"
 STATE = BUILD / "cluster"
 DEBUG_KERNEL = bool(os.environ.get("KO2IBLND_DEBUG"))
-MODULES = BUILD / "debug" if DEBUG_KERNEL else BUILD
+IN_BUILD_ROOT = bool(os.environ.get("KO2IBLND_INSIDE"))
 
 
 def call(
-    *command: str | Path, cwd: Path | None = None, stdin: str = "", files: Sequence[int] = ()
+    *command: str | Path,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    files: Sequence[int] = (),
 ) -> str:
     """Runs a host command, which inherits `files`, and returns its output."""
     program(str(command[0]))
     done = subprocess.run(
-        command, cwd=cwd, input=stdin, capture_output=True, text=True, check=False, pass_fds=files
+        command,
+        cwd=cwd,
+        env=env,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        check=False,
+        pass_fds=files,
     )
     if done.returncode:
         raise RigError(f"{command[0]} failed: {done.stderr.strip()}")
@@ -45,38 +54,10 @@ def first_of(what: str, *candidates: Path) -> Path:
     raise RigError(f"cannot read {what}; looked for {', '.join(map(str, candidates))}")
 
 
-@dataclass(frozen=True)
-class Kernel:
-    release: str
-    image: Path
-    modules: Path
-    config: Path
-
-
-def kernel() -> Kernel:
-    if not os.environ.get("KDIR"):
-        raise RigError("KDIR is not set; run this under scripts/buildroot run")
-    tree = Path(os.environ["KDIR"]).resolve()
-    header = first_of("the kernel's release", tree / "include/generated/utsrelease.h")
-    release = re.findall(r'"(.*)"', header.read_text())[0]
-    modules = first_of("the kernel's installed modules", Path("/lib/modules", release)).resolve()
-    image = first_of(
-        "the kernel's image",
-        modules / "vmlinuz",
-        tree / "arch/x86/boot/bzImage",
-        Path(f"/boot/vmlinuz-{release}"),
-    )
-    return Kernel(release, image, modules, first_of("the kernel's options", tree / ".config"))
-
-
 def lustre() -> Path | None:
+    """The tree of the series in use."""
     tree = os.environ.get("LUSTRE") or "none"
     return None if tree == "none" else Path(tree)
-
-
-def build_modules(target: str = "modules") -> None:
-    if subprocess.run(["make", "-s", target], cwd=PROJECT, check=False).returncode:
-        raise RigError("the modules did not build")
 
 
 @functools.cache

@@ -3,12 +3,14 @@
 The modules and tools are copied, so a build does not disturb running guests.
 """
 
-import re
+import hashlib
 import shutil
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from rig import RigError, host
+from rig.target import Kernel, Target
 
 BOOT_SCRIPTS = Path(__file__).parent / "boot"
 BOOT_MODULES = {
@@ -22,54 +24,75 @@ BOOT_MODULES = {
     "CONFIG_INFINIBAND": "rdma_cm",
 }
 DECOMPRESSORS = {".ko": ["cat"], ".xz": ["xzcat"], ".gz": ["zcat"], ".zst": ["zstd", "-dc"]}
-LNET_MODULES = ("libcfs/libcfs", "lnet/lnet", "selftest/lnet_selftest", "klnds/socklnd/ksocklnd")
+# Where a module can be in a Lustre tree, by its name. The places differ between releases.
+LNET_MODULES = {
+    "libcfs": ("lnet/libcfs", "libcfs/libcfs"),
+    "lnet": ("lnet/lnet",),
+    "lnet_selftest": ("lnet/selftest",),
+    "ksocklnd": ("lnet/klnds/socklnd",),
+}
+C_DRIVER = ("lnet/klnds/in-kernel-o2iblnd", "lnet/klnds/o2iblnd")
 LUSTRE_TOOLS = ("lustre/utils/lctl", "lnet/utils/lnetctl", "lnet/utils/lst")
 LUSTRE_LIBRARIES = ("lustre/utils/.libs", "lnet/utils/lnetconfig/.libs")
 
 
-def build(kernel: host.Kernel, archive: Path) -> None:
+def build(target: Target, drivers: Mapping[str, Path], archive: Path) -> None:
+    """`drivers` gives the build folder of `rust`, and of any other driver of ours."""
+    kernel = target.kernel
     root = archive.with_suffix(".d")
     overlay = root / "overlay"
     rig = overlay / "opt/rig"
     modules = overlay / kernel.modules.relative_to("/")
     options = overlay / "etc/modprobe.d"
-    folders = [rig / name for name in ("bin", "lib", "drivers", "jobs", "sessions")]
+    folders = [rig / name for name in ("bin", "lib", "drivers", "generators", "jobs", "sessions")]
     for folder in (*folders, root / "bin", root / "modules", modules / "updates", options):
         folder.mkdir(parents=True)
 
-    _add_busybox(root / "bin")
-    _add_boot_modules(kernel, root / "modules")
+    _add_busybox(target, root / "bin")
+    _add_boot_modules(target, root / "modules")
     for script in BOOT_SCRIPTS.glob("*.sh"):
-        target = root / "init" if script.stem == "init" else rig / "bin" / script.stem
-        shutil.copyfile(script, target)
-        target.chmod(0o755)
+        copy = root / "init" if script.stem == "init" else rig / "bin" / script.stem
+        shutil.copyfile(script, copy)
+        copy.chmod(0o755)
 
-    add_module(host.MODULES / "loadgen/o2ib_loadgen.ko", modules / "updates/o2ib_loadgen.ko")
-    if tree := host.lustre():
-        _add_lnet(tree, rig, modules / "updates")
+    choices = {"o2ib_loadgen.ko": "generators"}
+    for name, built in drivers.items():
+        target.strip(built / "loadgen/o2ib_loadgen.ko", rig / f"generators/{name}.ko")
+        if target.lustre:
+            target.strip(built / "lnet/ko2iblnd.ko", rig / f"drivers/{name}.ko")
+    if tree := target.lustre:
+        choices["ko2iblnd.ko"] = "drivers"
+        _add_lnet(target, tree, rig, modules / "updates")
         _add_tools(tree, rig)
     else:
         (options / "rig.conf").write_text("alias ko2iblnd o2ib_loadgen\n")
+
+    # Ours stands in for whichever is chosen while the modules are indexed.
+    for name, kind in choices.items():
+        shutil.copy(rig / kind / "rust.ko", modules / "updates" / name)
     _index_modules(kernel, modules)
-    if tree:
-        (modules / "updates/ko2iblnd.ko").unlink()
-        (modules / "updates/ko2iblnd.ko").symlink_to("/opt/rig/drivers/chosen.ko")
+    for name, kind in choices.items():
+        (modules / "updates" / name).unlink()
+        (modules / "updates" / name).symlink_to(f"/opt/rig/{kind}/chosen.ko")
 
     names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
     host.call("cpio", "-o", "-H", "newc", "-R", "0:0", "-O", archive, cwd=root, stdin=names)
     shutil.rmtree(root)
 
 
-def _add_busybox(folder: Path) -> None:
+def _add_busybox(target: Target, folder: Path) -> None:
+    if target.kernel.is_arm64:
+        shutil.copy(target.userland / "usr/bin/busybox", folder)
+        return
     busybox = host.program("busybox")
     if subprocess.run(["ldd", busybox], capture_output=True, check=False).returncode == 0:
         raise RigError(f"{busybox} is linked dynamically; the guests need a static busybox")
     shutil.copy(busybox, folder)
 
 
-def _add_boot_modules(kernel: host.Kernel, folder: Path) -> None:
+def _add_boot_modules(target: Target, folder: Path) -> None:
     """Numbers them in load order, and unpacks them, which is slow in an emulated guest."""
-    config = dict(re.findall(r"^(\w+)=([ym])$", kernel.config.read_text(), re.MULTILINE))
+    kernel, config = target.kernel, target.kernel.config
     if missing := [option for option in BOOT_MODULES if option not in config]:
         raise RigError(f"the guests need a kernel with {', '.join(missing)}")
     names = [name for option, name in BOOT_MODULES.items() if config[option] == "m"]
@@ -77,24 +100,20 @@ def _add_boot_modules(kernel: host.Kernel, folder: Path) -> None:
         return
     plan = host.call("modprobe", "-S", kernel.release, "--show-depends", "-a", *names)
     paths = (Path(line.split()[1]) for line in plan.splitlines() if line.startswith("insmod"))
-    for position, path in enumerate(dict.fromkeys(paths)):
-        with (folder / f"{position:02}-{path.name.split('.')[0]}.ko").open("wb") as target:
-            subprocess.run([*DECOMPRESSORS[path.suffix], path], stdout=target, check=True)
+    replacements = {path.stem: path for path in target.stack.rglob("*.ko")} if target.stack else {}
+    for position, stock in enumerate(dict.fromkeys(paths)):
+        name = stock.name.split(".")[0]
+        path = replacements.get(name, stock)
+        with (folder / f"{position:02}-{name}.ko").open("wb") as copy:
+            subprocess.run([*DECOMPRESSORS[path.suffix], path], stdout=copy, check=True)
 
 
-def add_module(source: Path, target: Path) -> None:
-    host.call("strip", "--strip-debug", "-o", target, host.first_of("a built module", source))
-
-
-def _add_lnet(tree: Path, rig: Path, updates: Path) -> None:
-    for name in LNET_MODULES:
-        source = tree / f"lnet/{name}.ko"
-        add_module(source, updates / source.name)
-    places = (tree / f"lnet/klnds/{name}/ko2iblnd.ko" for name in ("in-kernel-o2iblnd", "o2iblnd"))
-    add_module(host.first_of("the C driver", *places), rig / "drivers/c.ko")
-    add_module(host.MODULES / "lnet/ko2iblnd.ko", rig / "drivers/rust.ko")
-    # Stands in for either driver while the modules are indexed.
-    shutil.copy(rig / "drivers/rust.ko", updates / "ko2iblnd.ko")
+def _add_lnet(target: Target, tree: Path, rig: Path, updates: Path) -> None:
+    for name, folders in LNET_MODULES.items():
+        places = (tree / folder / f"{name}.ko" for folder in folders)
+        target.strip(host.first_of(f"Lustre's {name}", *places), updates / f"{name}.ko")
+    places = (tree / folder / "ko2iblnd.ko" for folder in C_DRIVER)
+    target.strip(host.first_of("the C driver", *places), rig / "drivers/c.ko")
 
 
 def _add_tools(tree: Path, rig: Path) -> None:
@@ -106,15 +125,15 @@ def _add_tools(tree: Path, rig: Path) -> None:
             shutil.copy(library, rig / "lib", follow_symlinks=False)
 
 
-def _index_modules(kernel: host.Kernel, modules: Path) -> None:
+def _index_modules(kernel: Kernel, modules: Path) -> None:
     """Indexes our modules with the kernel's. That is slow, so the result is kept."""
     ours = sorted((modules / "updates").iterdir())
     inputs = f"{kernel.release} {kernel.image.stat().st_mtime}\n" + "".join(
         f"{path.name} {host.call('modinfo', '-F', 'depends', path)}" for path in ours
     )
-    base = host.MODULES / "module-index"
+    base = host.BUILD / "module-index" / hashlib.sha256(inputs.encode()).hexdigest()[:16]
     index, stamp = base / "lib/modules" / kernel.release, base / "inputs"
-    if not stamp.exists() or stamp.read_text() != inputs:
+    if not stamp.exists():
         shutil.rmtree(base, ignore_errors=True)
         index.mkdir(parents=True)
         (index / "kernel").symlink_to(kernel.modules / "kernel")

@@ -16,16 +16,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig import host
+from rig.target import Target
 
 NETWORKS = (0, 1)
 KVM_CREATE_VM = 0xAE01
 # An oops ends QEMU, so that whoever waits for the guest learns of it at once.
-KERNEL_ARGUMENTS = (
-    "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check norandmaps"
-)
+KERNEL_ARGUMENTS = "quiet oops=panic panic=-1 mitigations=off no_timer_check norandmaps"
 # Soft-RoCE frees packets with interrupts off, which lockdep reports if their pages are from a page
 # pool. Without mergeable buffers, virtio-net uses none.
 NIC = "romfile=" + (",mrg_rxbuf=off,host_mtu=9000" if host.DEBUG_KERNEL else "")
+READ_ONLY = "security_model=none,readonly=on,multidevs=remap"
+# This one has 16 KiB pages, and no pointer authentication, which is slow to emulate.
+ARM64_PROCESSOR = ("-machine virt -accel tcg -cpu neoverse-n1", "-smp 2")
 
 
 @dataclass(frozen=True)
@@ -51,18 +53,22 @@ def has_kvm() -> bool:
     return True
 
 
-def start_guest(number: int, size: int, driver: str, machine: Machine) -> None:
+def start_guest(number: int, size: int, driver: str, target: Target, machine: Machine) -> None:
     """Starts one guest of `size`. Two are joined directly, and more through the hub."""
     name = f"guest{number}"
-    words = f"{KERNEL_ARGUMENTS} {machine.kernel_arguments} RIG_GUEST={number} RIG_DRIVER={driver}"
+    arm64 = target.kernel.is_arm64
+    words = (
+        f"console={'ttyAMA0' if arm64 else 'ttyS0'} {KERNEL_ARGUMENTS} {machine.kernel_arguments}"
+        f" RIG_GUEST={number} RIG_DRIVER={driver}"
+    )
     options = [
-        *_processor(machine),
-        f"-m {machine.mebibytes} -no-reboot -initrd initramfs.cpio",
+        *(ARM64_PROCESSOR if arm64 else _processor(machine)),
+        f"-m {machine.mebibytes} -no-reboot -initrd {name}.cpio",
         f"-chardev file,id=console,path={name}.log,append=on -serial chardev:console",
         f"-chardev pipe,id=agent,path={name}.pipe",
         f"-qmp unix:{name}.qmp,server=on,wait=off",
         "-device virtio-serial-pci,max_ports=2 -device virtserialport,chardev=agent",
-        "-virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
+        f"-virtfs local,path={target.userland},mount_tag=root,{READ_ONLY}",
         "-virtfs local,path=jobs,mount_tag=jobs,security_model=none",
     ]
     listens = size == 2 and number == 1
@@ -71,7 +77,8 @@ def start_guest(number: int, size: int, driver: str, machine: Machine) -> None:
         options += [
             f"-device virtio-net-pci,netdev=net{net},mac=52:54:00:00:0{net}:0{number},{NIC}"
         ]
-    _start(name, plugs, options, "-kernel", str(host.kernel().image), "-append", words)
+    program = "qemu-system-aarch64" if arm64 else "qemu-system-x86_64"
+    _start(program, name, plugs, options, "-kernel", str(target.kernel.image), "-append", words)
 
 
 def start_hub(size: int) -> None:
@@ -81,7 +88,7 @@ def start_hub(size: int) -> None:
             port = f"net{net}-{number}"
             plugs[port] = _plug(net, number, listens=True)
             options += [f"-netdev hubport,id=hub-{port},hubid={net},netdev={port}"]
-    _start("hub", plugs, options)
+    _start("qemu-system-x86_64", "hub", plugs, options)
 
 
 def is_running(name: str) -> bool:
@@ -152,7 +159,9 @@ def _plug(net: int, number: int, *, listens: bool) -> socket.socket:
     return plug
 
 
-def _start(name: str, plugs: dict[str, socket.socket], options: list[str], *arguments: str) -> None:
+def _start(
+    program: str, name: str, plugs: dict[str, socket.socket], options: list[str], *arguments: str
+) -> None:
     words = [f"-nodefaults -no-user-config -display none -daemonize -pidfile {name}.pid"]
     with contextlib.ExitStack() as closing:
         for netdev, plug in plugs.items():
@@ -161,5 +170,5 @@ def _start(name: str, plugs: dict[str, socket.socket], options: list[str], *argu
             words += [
                 f"-netdev stream,id={netdev},server={server},addr.type=fd,addr.str={plug.fileno()}"
             ]
-        command = "qemu-system-x86_64", *" ".join(words + options).split(), *arguments
+        command = program, *" ".join(words + options).split(), *arguments
         host.call(*command, cwd=host.STATE, files=[plug.fileno() for plug in plugs.values()])

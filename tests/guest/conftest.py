@@ -1,6 +1,6 @@
 """One cluster serves all tests. Each test ends by unloading; a failure brings a reboot."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -9,6 +9,7 @@ from rig import cluster as clusters
 from rig import driver, host, qemu
 from rig.cluster import Cluster
 from rig.guest import Guest
+from rig.spec import Spec
 
 pytest.register_assert_rewrite("checks")
 
@@ -21,10 +22,11 @@ class Keeper:
     def __init__(self) -> None:
         self.cluster: Cluster | None = None
 
-    def provide(self, machine: qemu.Machine, size: int) -> Cluster:
-        if not self.cluster or (self.cluster.machine, len(self.cluster.guests)) != (machine, size):
+    def provide(self, specs: Sequence[Spec], machine: qemu.Machine) -> Cluster:
+        booted = [guest.spec for guest in self.cluster.guests] if self.cluster else []
+        if not self.cluster or (booted, self.cluster.machine) != (list(specs), machine):
             self.retire()
-            self.cluster = clusters.up(["rust"] * size, machine)
+            self.cluster = clusters.up(specs, machine)
         return self.cluster
 
     def retire(self) -> None:
@@ -67,9 +69,14 @@ def boot_needs(item: pytest.Item) -> dict[str, Any]:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     # The tests that need a boot of their own go last, together.
     items.sort(key=lambda item: repr(sorted(boot_needs(item).items())).strip("[]"))
+    items.sort(key=lambda item: bool(item.get_closest_marker("other_kernels")))
     for item in items:
         if item.get_closest_marker("lnet") and not host.lustre():
             item.add_marker(pytest.mark.skip("the LNet tier needs a built Lustre tree (LUSTRE=)"))
+        if item.get_closest_marker("other_kernels") and (
+            host.DEBUG_KERNEL or not host.IN_BUILD_ROOT
+        ):
+            item.add_marker(pytest.mark.skip("this needs the build root and its stock kernels"))
         if item.get_closest_marker("debug") and not host.DEBUG_KERNEL:
             item.add_marker(pytest.mark.skip("this needs the debug kernel (make test-debug)"))
 
@@ -97,10 +104,17 @@ def keeper() -> Iterator[Keeper]:
 
 
 @pytest.fixture
-def cluster(keeper: Keeper, request: pytest.FixtureRequest) -> Cluster:
+def specs(request: pytest.FixtureRequest) -> list[Spec]:
+    """What the guests run. A file that needs other kernels has its own."""
+    size: int = boot_needs(request.node).get("guests", 2)
+    return [Spec()] * size
+
+
+@pytest.fixture
+def cluster(keeper: Keeper, specs: list[Spec], request: pytest.FixtureRequest) -> Cluster:
     needs = boot_needs(request.node)
-    size = needs.pop("guests", 2)
-    return keeper.provide(qemu.Machine(**needs), size)
+    needs.pop("guests", None)
+    return keeper.provide(specs, qemu.Machine(**needs))
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rig import RigError, cluster, command, host, qemu
+from rig import RigError, cluster, command, host, qemu, target
 from rig.bench import chart, instructions, memory, requests, simulated, throughput
 from rig.bench.plan import LOADED, PAIRS, ROWS, Case, Sample
 from rig.bench.results import Results
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace, results: Results) -> None:
 
 
 def report(results: Results, folder: Path) -> None:
-    platform = {"kernel": host.kernel().release, "provider": "rxe", "kvm": qemu.has_kvm()}
+    platform = {"kernel": target.in_use().kernel.release, "provider": "rxe", "kvm": qemu.has_kvm()}
     results.write_json(folder / "results.json", platform)
     chart.write(results, folder / "chart.svg")
     results.print_tables()

@@ -1,14 +1,22 @@
 #!/bin/sh
-# Chooses the driver that `modprobe ko2iblnd` loads.
+# Chooses the driver that `modprobe ko2iblnd` loads, and the generator that goes with it.
 die() {
     echo "use-driver: $*" >&2
     exit 1
 }
 
-[ "$*" = rust ] || [ "$*" = c ] || die "usage: use-driver rust|c"
+cd /opt/rig || exit
+case $#:$1 in
+1:chosen | [!1]*) die "usage: use-driver rust|c|base" ;;
+esac
 [ ! -d /sys/module/ko2iblnd ] || die "unload ko2iblnd first"
-if [ -f "/opt/rig/drivers/$1.ko" ]; then
-    ln -sf "$1.ko" /opt/rig/drivers/chosen.ko
-elif [ "$1" = c ]; then
-    die "the C driver needs a Lustre tree"
+if [ ! -f "drivers/$1.ko" ] && [ ! -f "generators/$1.ko" ]; then
+    case $1 in
+    c) die "the C driver needs a Lustre tree" ;;
+    base) die "only a guest that was booted as base has that driver" ;;
+    *) die "usage: use-driver rust|c|base" ;;
+    esac
 fi
+ln -sf "$1.ko" drivers/chosen.ko
+if [ -f "generators/$1.ko" ]; then generator=$1; else generator=rust; fi
+ln -sf "$generator.ko" generators/chosen.ko
