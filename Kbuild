@@ -1,57 +1,79 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Three crates and a little C make one module. LUSTRE_TREE chooses the host:
-# LNet if it is set, and the built-in generator if not.
+# Four crates and a little C make one module. scripts/kbuild/run calls this with:
+#
+# LUSTRE_TREE  a built Lustre tree. Without one, the host is the generator instead of LNet.
+# OFED_TREE    an out-of-tree RDMA stack, if any.
+# BACKEND      the back end of the crate sys: rfl or standalone.
 
 module := $(if $(LUSTRE_TREE),ko2iblnd,o2ib_loadgen)
+c_objects := bindings/helpers.o bindings/options.o bindings/trace.o
+probes := $(src)/bindings/probes/kernel.c
 
 obj-m := $(module).o
-$(module)-y := src/ko2iblnd.o src/proto/lib.o bindings/lib.o
-$(module)-y += bindings/helpers.o bindings/options.o bindings/trace.o
+$(module)-y := $(c_objects)
 
 # Only Rust calls the helpers, so they have no prototypes.
 CFLAGS_bindings/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
 CFLAGS_bindings/trace.o := -I$(src)/bindings
 
+c_settings := -DO2IB_BACKEND='"$(BACKEND)"' $(if $(filter standalone,$(BACKEND)),-DO2IB_STANDALONE)
+rust_settings := --cfg 'backend="$(BACKEND)"' @$(obj)/probed.cfg
+export O2IB_MODULE := $(module)
+
 ifneq ($(LUSTRE_TREE),)
-NOSTDINC_FLAGS += $(addprefix -I$(LUSTRE_TREE)/,lnet/include lustre/include include/uapi include)
-ccflags-y += -DO2IB_LNET -include $(LUSTRE_TREE)/config.h
-rustflags-y += --cfg lnet
+# After the kernel's folders: older releases have stand-ins for some of its headers.
+c_settings += $(addprefix -I,$(wildcard $(addprefix $(LUSTRE_TREE)/, libcfs/include \
+	libcfs/include/libcfs lnet/include/uapi lnet/include lustre/include/uapi lustre/include \
+	include/uapi include)))
+c_settings += -DO2IB_LNET -include $(LUSTRE_TREE)/config.h
+rust_settings += --cfg lnet
+probes += $(src)/bindings/probes/lnet.c
 
 # The module refuses to load beside any other LNet. The --cfg makes a change rebuild it.
 lnet_info = $(shell PATH="$$PATH:/usr/sbin" modinfo -F $(1) $(LUSTRE_TREE)/lnet/lnet/lnet.ko)
 export O2IB_LNET_VERSION := $(call lnet_info,version)
 export O2IB_LNET_SRCVERSION := $(call lnet_info,srcversion)
-rustflags-y += --cfg 'lnet_build="$(O2IB_LNET_VERSION) $(O2IB_LNET_SRCVERSION)"'
+rust_settings += --cfg 'lnet_build="$(O2IB_LNET_VERSION) $(O2IB_LNET_SRCVERSION)"'
 endif
+
+# These flags come before the kernel's own folders.
+ifneq ($(OFED_TREE),)
+NOSTDINC_FLAGS += -I$(OFED_TREE)/include -I$(OFED_TREE)/include/uapi
+c_settings += $(addprefix -include ,$(wildcard $(OFED_TREE)/include/linux/compat-2.6.h))
+endif
+
+ccflags-y += $(c_settings) -include $(obj)/probed.h
 
 ifneq ($(FAULTS),)
 include $(src)/tests/faults/Kbuild.include
 endif
 
-library = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta
-RUSTFLAGS_src/proto/lib.o := $(call library,proto)
-RUSTFLAGS_bindings/lib.o := $(call library,o2ib_bindings) --extern ffi
-RUSTFLAGS_src/ko2iblnd.o := --extern proto=$(obj)/libproto.rmeta \
-	--extern bindings=$(obj)/libo2ib_bindings.rmeta
+include $(src)/scripts/kbuild/$(BACKEND).mk
 
-$(obj)/src/ko2iblnd.o: $(obj)/src/proto/lib.o $(obj)/bindings/lib.o
-$(obj)/bindings/lib.o: $(obj)/bindings/generated.rs
-export O2IB_GENERATED := $(abspath $(obj))/bindings/generated.rs
+# The flags that can change a declaration or a layout. libclang does not know all the others.
+declaration_flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h $(c_settings) $(modname_flags) \
+	$(filter -D% -std=% -fshort-wchar -funsigned-char -fms-% --target=%, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(KBUILD_CFLAGS_MODULE))
 
-# libclang does not know every GCC flag, so it gets only those that can change
-# a declaration or a layout.
-bindgen_c_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
-	-include $(srctree)/include/linux/compiler_types.h $(ccflags-y) \
-	$(filter -D% -std=% -fshort-wchar -funsigned-char -fms-%, \
-		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(KBUILD_CFLAGS_MODULE)) \
-	$(modname_flags) -fms-extensions -fno-builtin -w -D__BINDGEN__
+quiet_cmd_probe = PROBE   $@
+      cmd_probe = $(src)/scripts/kbuild/probe $(basename $@) $(probes) -- \
+	$(CC) $(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(declaration_flags)
+
+$(obj)/probed.h: $(probes) $(objtree)/Module.symvers \
+		$(addsuffix /Module.symvers,$(LUSTRE_TREE) $(OFED_TREE)) FORCE
+	$(call if_changed,probe)
+
+$(addprefix $(obj)/,$(c_objects) $(fault_objects)): $(obj)/probed.h
 
 quiet_cmd_bindgen = BINDGEN $@
-      cmd_bindgen = $(BINDGEN) $< $(shell grep -v '^\#' $(src)/bindings/allowlist) \
-	-o $@ -- $(bindgen_c_flags)
+      cmd_bindgen = $(BINDGEN) $< $(shell grep -v '^[^-]' $(src)/bindings/allowlist) -o $@ -- \
+	-Wp,-MMD,$(depfile) $(declaration_flags) -include $(obj)/probed.h \
+	--target=$(if $(CONFIG_ARM64),aarch64,x86_64)-linux-gnu -fno-builtin -w -D__BINDGEN__
 
-$(obj)/bindings/generated.rs: $(src)/bindings/helpers.c $(src)/bindings/allowlist FORCE
+$(obj)/bindings/generated.rs: $(src)/bindings/helpers.c $(src)/bindings/allowlist $(obj)/probed.h FORCE
 	$(call if_changed_dep,bindgen)
 
-targets += bindings/generated.rs
+export O2IB_GENERATED := $(abspath $(obj))/bindings/generated.rs
+targets += probed.h bindings/generated.rs

@@ -1,13 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# LUSTRE=  a built Lustre tree, or "none". Default: the "lustre" link in the cache.
-# KDIR=    a Rust-enabled kernel tree. Default: the build root's.
+# LUSTRE=   a built Lustre tree, or "none". Default: the cache's link for the kernel.
+# KDIR=     a kernel's headers or tree. Default: the build root's, for KERNEL_SERIES.
+# OFED=     an out-of-tree RDMA stack, or "none". Default: the one that Lustre was built with.
+# BACKEND=  rfl or standalone. Default: rfl, which is Rust for Linux, if the kernel's Rust is usable.
+# RUSTC=, BINDGEN=  those programs.
 
 .DEFAULT_GOAL := all
 MAKEFLAGS += --no-print-directory
-export KDIR LUSTRE
+RUSTC ?= rustc
+BINDGEN ?= bindgen
+export KDIR LUSTRE OFED BACKEND RUSTC BINDGEN
 
-tasks := all modules lnet faults selftest test test-long test-install soak lint bench deb
+tasks := all modules loadgen lnet faults print-out selftest test test-long test-matrix test-install \
+	soak lint bench
 
 ifndef O2IB_READY
 test-debug:
@@ -21,16 +27,20 @@ else
 
 tree := $(filter-out none,$(LUSTRE))
 hosts := loadgen $(if $(tree),lnet)
-out := build$(if $(KO2IBLND_DEBUG),/debug)
+OFED := $(or $(OFED),$(if $(tree),$(shell scripts/find-ofed $(tree) || echo unknown),none))
+stack := $(abspath $(filter-out none,$(OFED)))
+release := $(shell cut -sd'"' -f2 $(KDIR)/include/generated/utsrelease.h 2>/dev/null)
+out := build/$(release)$(addprefix +,$(filter standalone,$(BACKEND)))$(if $(stack),+ofed)
 python := PYTHONPATH=scripts python3
 
-ifeq ($(filter selftest test test-long test-install bench,$(MAKECMDGOALS)),)
+ifeq ($(filter selftest test test-long test-matrix test-install bench,$(MAKECMDGOALS)),)
 MAKEFLAGS += -j$(shell nproc)
 endif
 
 # $(1) is the host, $(2) the build folder.
-kbuild = mkdir -p $(2) && $(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/$(2) \
-	$(if $(filter lnet,$(1)),LUSTRE_TREE=$(tree) KBUILD_EXTRA_SYMBOLS=$(tree)/Module.symvers)
+lustre_for = $(if $(filter lnet,$(1)),$(tree))
+kbuild = MAKE='$(MAKE)' scripts/kbuild/run $(2) LUSTRE_TREE=$(call lustre_for,$(1)) OFED_TREE=$(stack) \
+	KBUILD_EXTRA_SYMBOLS='$(addsuffix /Module.symvers,$(call lustre_for,$(1)) $(stack))'
 
 all: $(lastword $(hosts))
 ifeq ($(tree),)
@@ -46,10 +56,13 @@ modules: $(hosts)
 
 loadgen lnet: trees
 	$(if $(filter $@,$(hosts)),,$(error ko2iblnd.ko needs a built Lustre tree; name one with LUSTRE=))
-	+@$(call kbuild,$@,$(out)/$@) modules
+	+@$(call kbuild,$@,$(out)/$@)
 
 faults: trees
-	+@$(call kbuild,loadgen,$(out)/$@) FAULTS=1 KCFLAGS=-Werror modules
+	+@$(call kbuild,loadgen,$(out)/$@) FAULTS=1 KCFLAGS=-Werror
+
+print-out:
+	@echo $(out)
 
 trees:
 	@scripts/check-trees
@@ -63,36 +76,35 @@ test:
 test-long:
 	@python3 -m pytest -v tests/guest -m long $(ARGS)
 
+test-matrix:
+	@$(python) -m rig.matrix $(ARGS)
+
 test-install:
 	@python3 -m pytest -v tests/install
 
 soak:
 	@cargo run --quiet --profile soak --example simulate -- soak $(ARGS)
 
-deb:
-	@scripts/debian/build
-
-lint: $(addprefix clippy-,$(hosts))
+lint: $(addprefix clippy-,$(hosts)) clippy-standalone
 	cargo fmt --all --check
-	rustfmt --check src/ko2iblnd.rs bindings/lib.rs
+	rustfmt --check src/ko2iblnd.rs src/sys/lib.rs src/sys/linux/rfl.rs src/sys/linux/standalone/mod.rs \
+		bindings/lib.rs bindings/probes/rfl.rs
 	cargo clippy --quiet --workspace --all-targets -- -D warnings
 	shellcheck $$(grep -rlE '^(#!.*sh$$|# shellcheck shell=)' .ci scripts tests)
 	ruff check --quiet
 	ruff format --quiet --check
 	mypy
 
+strict := CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror
+
 clippy-%: trees
-	+@$(call kbuild,$*,build/clippy-$*) CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror modules
+	+@$(call kbuild,$*,$(out)/$@) $(strict)
 
-.PHONY: loadgen trees
+clippy-standalone: trees
+	+@BACKEND=standalone $(call kbuild,$(lastword $(hosts)),$(out)/$@) $(strict)
+
+.PHONY: trees clippy-standalone
 endif
-
-# These two act on this machine, so they never run in the build root.
-install: lnet
-	@scripts/install add build/lnet/ko2iblnd.ko
-
-uninstall:
-	@scripts/install remove
 
 # These use this machine's own cargo, with cargo-fuzz and cargo-mutants.
 fuzz:
@@ -105,4 +117,6 @@ mutants:
 clean:
 	rm -rf $(filter-out build/cluster,$(wildcard build/*)) target *.ko
 
-.PHONY: $(tasks) test-debug fuzz mutants install uninstall clean
+.PHONY: $(tasks) test-debug fuzz mutants clean
+
+-include scripts/packaging.mk

@@ -13,7 +13,9 @@
 
 #include <linux/tracepoint.h>
 
-#define O2IB_TEXT(name) __string_len(name, name->bytes, name->len)
+/* The kernel's macros for a string with a length differ from release to release. */
+#define O2IB_TEXT(name) __dynamic_array(char, name, name->len + 1)
+#define O2IB_ASSIGN_TEXT(name) (memcpy(__get_str(name), name->bytes, name->len), __get_str(name)[name->len] = 0)
 #define O2IB_PEER __field(u32, address) __field(u16, network)
 #define O2IB_ASSIGN_PEER (__entry->address = peer, __entry->network = peer >> 32)
 
@@ -24,8 +26,8 @@ TRACE_EVENT(o2ib_connection,
 	TP_fast_assign(
 		O2IB_ASSIGN_PEER;
 		__entry->qp = qp;
-		__assign_str(state);
-		__assign_str(cause);
+		O2IB_ASSIGN_TEXT(state);
+		O2IB_ASSIGN_TEXT(cause);
 	),
 	TP_printk("peer=%pI4h@o2ib%u qp=%u state=%s cause=%s", &__entry->address, __entry->network,
 		  __entry->qp, __get_str(state), __get_str(cause))
@@ -40,7 +42,7 @@ TRACE_EVENT(o2ib_message,
 		__entry->sent = sent;
 		__entry->credits = credits;
 		__entry->len = len;
-		__assign_str(kind);
+		O2IB_ASSIGN_TEXT(kind);
 	),
 	TP_printk("peer=%pI4h@o2ib%u way=%s kind=%s credits=%u len=%u", &__entry->address,
 		  __entry->network, __entry->sent ? "sent" : "received", __get_str(kind),
@@ -54,7 +56,7 @@ TRACE_EVENT(o2ib_region,
 	TP_fast_assign(
 		__entry->key = key;
 		__entry->len = len;
-		__assign_str(action);
+		O2IB_ASSIGN_TEXT(action);
 	),
 	TP_printk("action=%s key=%#x len=%u", __get_str(action), __entry->key, __entry->len)
 );
@@ -67,8 +69,8 @@ TRACE_EVENT(o2ib_error,
 		O2IB_ASSIGN_PEER;
 		__entry->qp = qp;
 		__entry->vendor = vendor;
-		__assign_str(verb);
-		__assign_str(status);
+		O2IB_ASSIGN_TEXT(verb);
+		O2IB_ASSIGN_TEXT(status);
 	),
 	TP_printk("peer=%pI4h@o2ib%u qp=%u status=%s vendor=%#x verb=%s", &__entry->address,
 		  __entry->network, __entry->qp, __get_str(status), __entry->vendor, __get_str(verb))

@@ -8,9 +8,15 @@
 #include <linux/types.h>
 
 #include "options.h"
+#include "sys.h"
 #include "os.h"
 #include "rdma.h"
 #include "trace.h"
 #ifdef O2IB_LNET
 #include "lnet.h"
 #endif
+#ifdef O2IB_STANDALONE
+#include "standalone.h"
+#endif
+
+MODULE_INFO(backend, O2IB_BACKEND);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Declarations that bindgen makes at build time. Only `os`, `rdma` and `lnet` use them.
+//! Declarations that bindgen makes at build time. Only `sys`, `os`, `rdma` and `lnet` use them.
 
 #![allow(
     clippy::all,
@@ -10,6 +10,8 @@
     clippy::ref_as_ptr,
     clippy::undocumented_unsafe_blocks,
     improper_ctypes,
+    unknown_lints,
+    unnecessary_transmutes,
     missing_docs,
     non_camel_case_types,
     non_snake_case,
@@ -17,7 +19,16 @@
     unsafe_op_in_unsafe_fn
 )]
 
-pub use kernel::bindings::page;
+/// C's types as the kernel has them: a `char` is unsigned, and a `long` is as wide as a pointer.
+pub mod ffi {
+    pub use core::ffi::{
+        c_int, c_longlong, c_schar, c_short, c_uchar, c_uint, c_ulonglong, c_ushort, c_void,
+    };
+
+    pub type c_char = u8;
+    pub type c_long = isize;
+    pub type c_ulong = usize;
+}
 
 type __kernel_size_t = usize;
 type __kernel_ssize_t = isize;

@@ -3,9 +3,9 @@
 /* Definitions for src/lnet. Only helpers.c includes this file. */
 
 #include <linux/llist.h>
-#include <linux/libcfs/libcfs.h>
-#include <linux/lnet/lib-lnet.h>
-#include <linux/lnet/lnet_rdma.h>
+
+#include "lnet-includes.h"
+#include "lnet-releases.h"
 
 enum {
 	C_IOC_GET_PEER = IOC_LIBCFS_GET_PEER,
@@ -18,8 +18,6 @@ void c_lnet_hdr_to_nid4(const struct lnet_hdr *hdr, struct lnet_hdr_nid4 *wire) 
 void c_lnet_hdr_from_nid4(struct lnet_hdr *hdr, const struct lnet_hdr_nid4 *wire) { lnet_hdr_from_nid4(hdr, wire); }
 void c_lnet_nid4_to_nid(lnet_nid_t nid4, struct lnet_nid *nid) { lnet_nid4_to_nid(nid4, nid); }
 lnet_nid_t c_lnet_nid_to_nid4(const struct lnet_nid *nid) { return lnet_nid_to_nid4(nid); }
-bool c_nid_addr_is_set(const struct lnet_nid *nid) { return nid_addr_is_set(nid); }
-bool c_lnet_md_is_gpu(struct lnet_libmd *md) { return lnet_md_is_gpu(md); }
 bool c_lnet_msg_is_routed(const struct lnet_msg *msg) { return msg->msg_routing || msg->msg_target_is_router; }
 size_t c_iov_iter_count(const struct iov_iter *iter) { return iov_iter_count(iter); }
 void c_lnet_ni_decref(struct lnet_ni *ni) { lnet_ni_decref(ni); }
@@ -31,20 +29,10 @@ void c_lnet_net_unlock(int cpt) { lnet_net_unlock(cpt); }
 
 int c_cfs_cpt_number(void) { return cfs_cpt_number(lnet_cpt_table()); }
 int c_cfs_cpt_weight(int cpt) { return cfs_cpt_weight(lnet_cpt_table(), cpt); }
+int c_cfs_cpt_next_cpu(int cpt, int cpu) { return cpumask_next(cpu, *cfs_cpt_cpumask(lnet_cpt_table(), cpt)); }
 
-unsigned int c_cfs_cpt_nth_cpu(int cpt, unsigned int n)
-{
-	return cpumask_nth(n, *cfs_cpt_cpumask(lnet_cpt_table(), cpt));
-}
-
-struct kobject *c_find_module_kobject(struct module *any, const char *name)
-{
-	return kset_find_obj(any->mkobj.kobj.kset, name);
-}
-
-#define module_of(object) (container_of(object, struct module_kobject, kobj)->mod)
-const char *c_module_version(struct kobject *object) { return module_of(object)->version; }
-const char *c_module_srcversion(struct kobject *object) { return module_of(object)->srcversion; }
+bool c_try_get_this_module(void) { return try_module_get(THIS_MODULE); }
+void c_put_this_module(void) { module_put(THIS_MODULE); }
 
 int c_nla_type(const struct nlattr *attr) { return nla_type(attr); }
 s64 c_nla_get_s64(const struct nlattr *attr) { return nla_get_s64(attr); }

@@ -3,11 +3,18 @@
 #ifndef O2IB_OPTIONS_H
 #define O2IB_OPTIONS_H
 
+/* As in this release's C driver: LNet's choice, until LNet came to ask the driver instead. */
+#if defined(O2IB_LNET) && !defined(O2IB_HAVE_lnd_get_timeout)
+#define O2IB_TIMEOUT 0
+#else
+#define O2IB_TIMEOUT 50
+#endif
+
 /* Name, type, default, mode and description of each plain module option. */
 #define O2IB_OPTIONS(X)								\
 	X(service, int, 987, 0444, "RDMA CM port to listen on and to dial")	\
 	X(cksum, int, 0, 0644, "non-zero: checksum the messages sent")		\
-	X(timeout, int, 50, 0644, "seconds that a message may take; 0: LNet's choice") \
+	X(timeout, int, O2IB_TIMEOUT, 0644, "seconds that a message may take; 0: LNet's choice") \
 	X(nscheds, int, 0, 0444, "no effect")		\
 	X(conns_per_peer, uint, 1, 0444, "connections dialled to each peer")	\
 	X(ntx, int, 512, 0444, "no effect")					\
@@ -33,6 +40,8 @@
 	X(wrq_sge, uint, 2, 0444, "gather elements in one RDMA write")	\
 	X(use_fmr_pool, int, 0, 0444, "non-zero: cache source regions, and invalidate them in batches") \
 	X(remote_invalidation, int, 1, 0444, "non-zero: the message that ends a transfer closes its sink, if the peer agrees")
+
+#include <linux/types.h>
 
 typedef char *charp;
 

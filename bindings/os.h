@@ -8,50 +8,26 @@
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/netdevice.h>
-#include <linux/random.h>
-#include <linux/ratelimit.h>
-#include <linux/sched/mm.h>
 #include <linux/seq_file.h>
+#include <linux/uaccess.h>
 #include <linux/uio.h>
-#include <linux/workqueue.h>
 
-enum { C_COUNTERS = 16, C_LOG_LIMITS = 3 };
+enum { C_COUNTERS = 16, C_MODVERSIONS = IS_ENABLED(CONFIG_MODVERSIONS) };
 
 static DEFINE_PER_CPU(long, counters[C_COUNTERS]);
-static struct ratelimit_state log_limits[C_LOG_LIMITS] = {
-	RATELIMIT_STATE_INIT(log_limits[0], 5 * HZ, 20),
-	RATELIMIT_STATE_INIT(log_limits[1], 5 * HZ, 5),
-	RATELIMIT_STATE_INIT(log_limits[2], 5 * HZ, 20),
-};
 
 void c_counter_add(unsigned int counter, long delta) { this_cpu_add(counters[counter], delta); }
 long c_counter_read(unsigned int counter, int cpu) { return READ_ONCE(per_cpu(counters[counter], cpu)); }
 bool c_cpu_possible(unsigned int cpu) { return cpu_possible(cpu); }
-bool c_ratelimit(unsigned int topic) { return ___ratelimit(&log_limits[topic], KBUILD_MODNAME); }
 
-u64 c_jiffies_in_msecs(void) { return jiffies64_to_msecs(get_jiffies_64()); }
-u64 c_ktime_get_real_ns(void) { return ktime_get_real_ns(); }
+struct page *c_alloc_zeroed_page(void) { return alloc_page(GFP_KERNEL | __GFP_ZERO); }
+void c_free_page(struct page *page) { __free_page(page); }
 
-unsigned long c_totalram_pages(void) { return totalram_pages(); }
-unsigned int c_memalloc_noio_save(void) { return memalloc_noio_save(); }
-void c_memalloc_noio_restore(unsigned int flags) { memalloc_noio_restore(flags); }
-
-struct workqueue_struct *c_alloc_workqueue(unsigned int flags)
-{
-	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND | flags, 0);
-}
-
-void c_init_delayed_work(struct delayed_work *work, work_func_t run) { INIT_DELAYED_WORK(work, run); }
-
-bool c_mod_delayed_work(struct workqueue_struct *queue, struct delayed_work *work, unsigned int ms)
-{
-	return mod_delayed_work(queue, work, msecs_to_jiffies(ms));
-}
-
-bool c_queue_delayed_work(struct workqueue_struct *queue, struct delayed_work *work, unsigned int ms)
-{
-	return queue_delayed_work(queue, work, msecs_to_jiffies(ms));
-}
+struct kobject *c_find_module_kobject(const char *name) { return kset_find_obj(THIS_MODULE->mkobj.kobj.kset, name); }
+struct module *c_module_of(struct kobject *object) { return container_of(object, struct module_kobject, kobj)->mod; }
+const char *c_module_version(const struct module *module) { return module->version; }
+const char *c_module_srcversion(const struct module *module) { return module->srcversion; }
+bool c_module_is_out_of_tree(const struct module *module) { return test_bit(TAINT_OOT_MODULE, &module->taints); }
 
 struct net *c_get_net(struct net *net) { return get_net(net); }
 void c_put_net(struct net *net) { put_net(net); }
@@ -85,4 +61,6 @@ void c_debugfs_create_file(const char *name, umode_t mode, struct dentry *parent
 	debugfs_create_file(name, mode, parent, data, &debugfs_operations);
 }
 
+void c_debugfs_remove_recursive(struct dentry *dentry) { debugfs_remove_recursive(dentry); }
+unsigned long c_copy_from_user(void *to, const void __user *from, unsigned long len) { return copy_from_user(to, from, len); }
 void *c_file_inode_private(const struct file *file) { return file_inode(file)->i_private; }

@@ -8,6 +8,22 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
+enum { C_DEVICE_MEM_MGT_EXTENSIONS = IB_DEVICE_MEM_MGT_EXTENSIONS };
+
+#ifdef O2IB_HAVE_kernel_cap_flags
+bool c_ib_can_register_gaps(const struct ib_device_attr *attr) { return attr->kernel_cap_flags & IBK_SG_GAPS_REG; }
+#else
+bool c_ib_can_register_gaps(const struct ib_device_attr *attr) { return attr->device_cap_flags & IB_DEVICE_SG_GAPS_REG; }
+#endif
+
+/* A port's number is a u8 on older kernels. */
+u32 c_rdma_port_num(const struct rdma_cm_id *id) { return id->port_num; }
+
+int c_ib_get_cached_port_state(struct ib_device *device, u32 port, enum ib_port_state *state)
+{
+	return ib_get_cached_port_state(device, port, state);
+}
+
 struct rdma_cm_id *c_rdma_create_id(struct net *net, rdma_cm_event_handler handler, void *context)
 {
 	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);

@@ -2,8 +2,8 @@
 
 //! The o2ib LND: carries LNet over InfiniBand, RoCE and Omni-Path.
 //!
-//! Imports run one way: `host` uses `driver` and `lnet`; `driver` uses `proto`, `rdma` and `os`.
-//! `Documentation/architecture.md` has the picture.
+//! Imports run one way: `host` uses `driver` and `lnet`; `driver` uses `proto`, `rdma` and `os`; all
+//! use `sys`. `Documentation/architecture.md` has the picture.
 
 #![deny(
     clippy::arithmetic_side_effects,
@@ -25,17 +25,15 @@ mod rdma;
 use host::Module;
 
 #[cfg(lnet)]
-kernel::prelude::module! {
+sys::module! {
     type: Module,
     name: "ko2iblnd",
     description: "LNet over InfiniBand, RoCE and Omni-Path",
-    license: "GPL",
 }
 
 #[cfg(not(lnet))]
-kernel::prelude::module! {
+sys::module! {
     type: Module,
     name: "o2ib_loadgen",
     description: "The ko2iblnd driver with a traffic generator in place of LNet",
-    license: "GPL",
 }

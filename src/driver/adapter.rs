@@ -2,12 +2,12 @@
 
 //! What the connections of one port share on its RDMA device.
 
-use kernel::{prelude::*, sync::Arc};
 use proto::{DeviceLimits, Key};
+use sys::{log, prelude::*, Loan};
 
 use super::{fmr::FmrPool, pool::Pool};
 use crate::{
-    os::{log, options, Loan},
+    os::options,
     rdma::{Device, Domain, Region, Table},
 };
 
@@ -15,42 +15,39 @@ use crate::{
 pub(super) type IdleRegion = (Region, Key);
 
 /// The pools of one CPU partition.
-#[pin_data]
 pub(super) struct Pools {
-    #[pin]
     pub(super) regions: Pool<IdleRegion>,
-    #[pin]
     pub(super) tables: Pool<Table>,
-    #[pin]
     pub(super) fmr: FmrPool,
 }
 
 /// A protection domain and its pools. The device cannot be removed while one exists.
 pub(super) struct Adapter {
     pub(super) domain: Arc<Domain>,
-    pub(super) partitions: Pin<KBox<[Pools]>>,
+    pub(super) partitions: Vec<Pools>,
     /// Whether its regions can cover buffers with gaps.
     pub(super) covers_gaps: bool,
 }
 
 impl Adapter {
     pub(super) fn new(device: &Loan<Device>, partitions: usize) -> Result<Arc<Self>> {
-        let pools = |_| try_pin_init!(Pools { regions <- Pool::new(), tables <- Pool::new(), fmr <- FmrPool::new() });
+        let pools =
+            || Ok(Pools { regions: Pool::new()?, tables: Pool::new()?, fmr: FmrPool::new()? });
         let wants_gaps = options::use_fastreg_gaps() != 0;
         if wants_gaps && !device.can_register_gaps() {
             log::limited!(
                 Node,
-                pr_info,
+                Info,
                 "use_fastreg_gaps has no effect: {} cannot register buffers with gaps",
                 device.name()
             );
         }
         let adapter = Self {
             domain: Domain::new(device.clone())?,
-            partitions: KBox::pin_slice(pools, partitions, GFP_KERNEL)?,
+            partitions: Vec::from_fn(partitions, pools)?,
             covers_gaps: wants_gaps && device.can_register_gaps(),
         };
-        Ok(Arc::new(adapter, GFP_KERNEL)?)
+        Arc::new(adapter)
     }
 
     pub(super) fn limits(&self) -> DeviceLimits {

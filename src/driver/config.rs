@@ -2,20 +2,14 @@
 
 //! The module's options, in the core's terms.
 
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
 use proto::{
     options::{self as rules, BadOption, Clamp, LndTunables, NetTunables, Settings},
     Context, DeviceLimits, FmrPolicy, Instant, QueueSizes, Seconds,
 };
+use sys::{clock, log, prelude::*, AtomicU64};
 
 use super::Host;
-use crate::{
-    os::{clock, log, options},
-    rdma::Retries,
-};
+use crate::{os::options, rdma::Retries};
 
 pub(crate) fn net_options() -> NetTunables {
     NetTunables {
@@ -42,7 +36,7 @@ pub(crate) fn lnd_options() -> LndTunables {
 }
 
 fn refuse(option: BadOption) -> Error {
-    log::always!(pr_err, "{option}");
+    log::always!(Error, "{option}");
     EINVAL
 }
 
@@ -70,18 +64,18 @@ pub(crate) fn resolve_tunables(
 }
 
 /// The clamp of one option that was logged last. Every interface meets the same one.
-struct Logged(Atomic<u64>);
+struct Logged(AtomicU64);
 
 impl Logged {
     const fn new() -> Self {
-        Self(Atomic::new(0))
+        Self(AtomicU64::new(0))
     }
 
     fn report(&self, clamp: Option<Clamp>) {
         let Some(clamp) = clamp else { return };
         let both = (u64::from(clamp.given as u32) << 32) | u64::from(clamp.used as u32);
-        if self.0.xchg(both, Relaxed) != both {
-            log::always!(pr_notice, "{clamp}");
+        if self.0.swap(both) != both {
+            log::always!(Notice, "{clamp}");
         }
     }
 }
@@ -147,7 +141,7 @@ pub(super) fn report_idle_options() {
         ("fmr_cache", options::fmr_cache(), 1, fmr),
     ] {
         if let Some(reason) = reason.filter(|_| value != default) {
-            log::always!(pr_info, "{name}={value} has no effect: {reason}");
+            log::always!(Info, "{name}={value} has no effect: {reason}");
         }
     }
 }

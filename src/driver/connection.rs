@@ -5,25 +5,22 @@
 //! Decisions and posts are made under the lock, so the order on the wire is the order decided.
 //! Only the completion handler and the worker call the host, and only after unlocking.
 
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, ArcBorrow, Mutex},
-};
 use proto::{
     Action, BufferId, Cause, Chore, Context, Delivery, Errno, Failure, Instant, Nid, Outgoing,
     Refusal, Seconds, Ticket, Verb, WcStatus,
 };
+use sys::{log, new_mutex, prelude::*, Disposal, Mutex, Runnable, Task, Urgency};
 
 use super::{
-    config,
+    config, errno,
+    handle::handle,
     link::{Cargo, Link},
     obituary::Obituary,
     seats::Seat,
     Host, Interface,
 };
 use crate::{
-    os::{counters::Counter, log, trace, Bounce, Disposal, Loan, Runnable, Task, Urgency},
+    os::{counters::Counter, trace, Bounce},
     rdma::{
         CmEvent, CmId, Completed, Completion, CompletionQueue, Endpoint, Handler, Mapping, Opcode,
         QueuePair,
@@ -45,36 +42,38 @@ pub(super) struct State<H: Host> {
     /// Whether its peer has been told that it is established.
     in_use: bool,
     /// One for each message that the peer may have with the host.
-    receives: KVec<KBox<Receive<H>>>,
+    receives: Vec<Box<Receive<H>>>,
 }
 
-#[pin_data]
-pub(super) struct Connection<H: Host> {
-    pub(super) interface: Loan<Interface<H>>,
+handle! {
+    /// A reference to a connection.
+    pub(super) struct Connection<H>(Arc<ConnectionInner<H>>);
+}
+
+pub(super) struct ConnectionInner<H: Host> {
+    pub(super) interface: Interface<H>,
     pub(super) peer: Nid,
     /// None if this end dialled.
     seat: Option<Seat>,
     /// The depth that this end set out with.
     pub(super) wanted_depth: u8,
-    #[pin]
     pub(super) state: Mutex<State<H>>,
-    #[pin]
     task: Task<Self>,
-    remains: Arc<Disposal<(Option<CompletionQueue>, Option<CmId>)>>,
+    remains: Disposal<(Option<CompletionQueue>, Option<CmId>)>,
 }
 
 /// A message that has arrived, while the host decides what to do with it.
 ///
 /// It keeps only memory alive: the connection can close meanwhile.
-pub(crate) struct Receive<H: Host>(Option<(Arc<Connection<H>>, Ticket)>);
+pub(crate) struct Receive<H: Host>(Option<(Connection<H>, Ticket)>);
 
 impl<H: Host> Receive<H> {
     /// Gives the pages to fill or, for a GET, to send. With none, the message is dropped.
-    pub(crate) fn answer(mut self: KBox<Self>, message: Option<H::Message>) {
-        let Some((connection, ticket)) = self.0.take() else { return };
+    pub(crate) fn answer(mut this: Box<Self>, message: Option<H::Message>) {
+        let Some((connection, ticket)) = this.0.take() else { return };
         let cargo = message.map(|message| Mapping::new(Bounce::new(message)));
         let ended = connection.update(|state, cx| {
-            let _ = state.receives.push_within_capacity(self);
+            let _ = state.receives.push_within_capacity(this);
             state.core.answer(ticket, cargo, cx)
         });
         if let Some((cargo, outcome)) = ended {
@@ -86,16 +85,13 @@ impl<H: Host> Receive<H> {
 impl<H: Host> Connection<H> {
     /// Nothing happens on it until the first [`update`](Self::update).
     pub(super) fn new(
-        interface: &Loan<Interface<H>>,
+        interface: &Interface<H>,
         peer: Nid,
         seat: Option<Seat>,
         depth: u8,
         core: Core<H>,
-    ) -> Result<Arc<Self>> {
-        let mut receives = KVec::with_capacity(depth.into(), GFP_KERNEL)?;
-        for _ in 0..depth {
-            receives.push(KBox::new(Receive(None), GFP_KERNEL)?, GFP_KERNEL)?;
-        }
+    ) -> Result<Self> {
+        let receives = Vec::from_fn(depth.into(), || Box::new(Receive(None)))?;
         let state = State {
             core,
             mtu: 0,
@@ -105,16 +101,16 @@ impl<H: Host> Connection<H> {
             receives,
         };
         let remains = Disposal::new(interface.port.scheduler.clone())?;
-        let connection = pin_init!(Self {
+        let connection = ConnectionInner {
             interface: interface.clone(),
             peer,
             seat,
             wanted_depth: depth,
-            state <- new_mutex!(state),
-            task <- Task::new(interface.port.scheduler.clone(), Urgency::Reclaim),
+            state: new_mutex!(state)?,
+            task: Task::new(interface.port.scheduler.clone(), Urgency::Reclaim)?,
             remains,
-        });
-        Arc::pin_init(connection, GFP_KERNEL)
+        };
+        Arc::new(connection).map(Self)
     }
 
     pub(super) fn is_dialled(&self) -> bool {
@@ -122,10 +118,7 @@ impl<H: Host> Connection<H> {
     }
 
     /// Changes the state under the lock, and leaves what follows from that to the worker.
-    pub(super) fn update<R>(
-        self: &Arc<Self>,
-        change: impl FnOnce(&mut State<H>, &Context) -> R,
-    ) -> R {
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut State<H>, &Context) -> R) -> R {
         let cx = config::context::<H>();
         let mut state = self.state.lock();
         let result = change(&mut state, &cx);
@@ -134,7 +127,7 @@ impl<H: Host> Connection<H> {
     }
 
     /// Like `update`, but makes the calls to the host that follow, and so may sleep for long.
-    fn drive(self: &Arc<Self>, change: impl FnOnce(&mut Core<H>, &Context)) {
+    fn drive(&self, change: impl FnOnce(&mut Core<H>, &Context)) {
         let mut cx = config::context::<H>();
         let mut state = self.state.lock();
         change(&mut state.core, &cx);
@@ -159,11 +152,7 @@ impl<H: Host> Connection<H> {
         self.set_alarm(&mut state, cx.now);
     }
 
-    fn deliver(
-        self: &Arc<Self>,
-        delivery: Delivery,
-        receive: Option<KBox<Receive<H>>>,
-    ) -> Result<(), Errno> {
+    fn deliver(&self, delivery: Delivery, receive: Option<Box<Receive<H>>>) -> Result<(), Errno> {
         let Delivery { header, carrier, ticket } = delivery;
         let mut receive = receive.ok_or(Errno::ENOMEM)?;
         receive.0 = Some((self.clone(), ticket));
@@ -171,29 +160,26 @@ impl<H: Host> Connection<H> {
     }
 
     /// The timer only ever moves earlier, so a message's own deadline does not touch it.
-    fn set_alarm(self: &Arc<Self>, state: &mut State<H>, now: Instant) {
+    fn set_alarm(&self, state: &mut State<H>, now: Instant) {
         let mut wake = state.core.wake_at();
         if state.core.fabric().wants_refill() {
             wake = wake.min(state.refill_after);
         }
         if wake < state.due {
             state.due = wake;
-            Task::schedule(self, wake.millis_since(now));
+            Task::schedule(&self.0, wake.millis_since(now));
         }
     }
 
-    pub(super) fn send(
-        self: &Arc<Self>,
-        outgoing: Outgoing<Cargo<H>>,
-    ) -> Result<(), Refusal<Cargo<H>>> {
+    pub(super) fn send(&self, outgoing: Outgoing<Cargo<H>>) -> Result<(), Refusal<Cargo<H>>> {
         self.update(|state, cx| state.core.send(outgoing, cx))
     }
 
-    pub(super) fn close(self: &Arc<Self>, cause: Cause) {
+    pub(super) fn close(&self, cause: Cause) {
         self.update(|state, _| state.core.close(cause));
     }
 
-    fn refill(self: &Arc<Self>) {
+    fn refill(&self) {
         let refill = {
             let mut state = self.state.lock();
             let allowed = config::now() >= state.refill_after;
@@ -203,8 +189,9 @@ impl<H: Host> Connection<H> {
         if let Err(error) = result {
             log::limited!(
                 Node,
-                pr_warn,
-                "cannot make more memory regions ({error:?}); transfers will take turns"
+                Warning,
+                "cannot make more memory regions ({}); transfers will take turns",
+                errno(error)
             );
         }
         self.update(|state, cx| {
@@ -218,7 +205,7 @@ impl<H: Host> Connection<H> {
     /// Stops posting, disconnects, drains, destroys the queues and the regions in use, and unmaps.
     /// Only then may the messages go back. This waits for a call to the host that the completion
     /// handler is making, but not for a receive that the host has parked.
-    fn tear_down(self: &Arc<Self>) -> Option<Obituary> {
+    fn tear_down(&self) -> Option<Obituary> {
         let queues = self.state.lock().core.fabric().queue_pair.as_mut().and_then(QueuePair::stop);
         let (destroyed, completions) = queues.map(|queues| queues.destroy()).unzip();
         let (obituary, id) = {
@@ -235,7 +222,7 @@ impl<H: Host> Connection<H> {
             });
             // A timer set for later would keep the connection alive until then.
             state.due = Instant::AT_ONCE;
-            Task::schedule(self, 0);
+            Task::schedule(&self.0, 0);
             (obituary, state.core.fabric().detach())
         };
         self.remains.dispose((completions, id));
@@ -265,12 +252,13 @@ impl<H: Host> Connection<H> {
     }
 }
 
-impl<H: Host> Runnable for Connection<H> {
+impl<H: Host> Runnable for ConnectionInner<H> {
     fn task(&self) -> &Task<Self> {
         &self.task
     }
 
-    fn run(this: &Arc<Self>) {
+    fn run(this: Arc<Self>) {
+        let this = &Connection(this);
         this.state.lock().due = Instant::NEVER;
         let next_chore = || this.state.lock().core.next_chore(&config::context::<H>());
         while let Some(chore) = next_chore() {
@@ -305,12 +293,12 @@ impl<H: Host> Runnable for Connection<H> {
 }
 
 impl<H: Host> Endpoint for Connection<H> {
-    fn cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>, handler: &Handler<'_>) {
-        Arc::from(self).handle_event(event, handler);
+    fn cm_event(&self, event: CmEvent<'_>, handler: &Handler<'_>) {
+        self.handle_event(event, handler);
     }
 
-    fn completion(self: ArcBorrow<'_, Self>, completion: Completion) {
-        Arc::from(self).drive(|core, cx| {
+    fn completion(&self, completion: Completion) {
+        self.drive(|core, cx| {
             match core
                 .fabric()
                 .queue_pair

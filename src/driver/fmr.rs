@@ -2,36 +2,27 @@
 
 //! The FMR pool of one CPU partition, behind its lock.
 
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        Mutex,
-    },
-};
 use proto::{DirtyRegions, FmrPolicy};
+use sys::{new_mutex, prelude::*, AtomicFlag, Mutex};
 
 use super::heap::Heap;
 use crate::{os::counters::Counter, rdma::Region};
 
-#[pin_data]
 pub(super) struct FmrPool {
-    #[pin]
     dirty: Mutex<DirtyRegions<Region, Heap>>,
     /// Lets every connection look for work without taking the lock.
     due: AtomicFlag,
 }
 
 impl FmrPool {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { dirty <- new_mutex!(DirtyRegions::default()), due: AtomicFlag::new(false) })
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self { dirty: new_mutex!(DirtyRegions::default())?, due: AtomicFlag::new(false) })
     }
 
     fn with<R>(&self, change: impl FnOnce(&mut DirtyRegions<Region, Heap>) -> R) -> R {
         let mut dirty = self.dirty.lock();
         let result = change(&mut dirty);
-        self.due.store(dirty.is_due(), Relaxed);
+        self.due.store(dirty.is_due());
         result
     }
 
@@ -59,7 +50,7 @@ impl FmrPool {
     }
 
     pub(super) fn is_due(&self) -> bool {
-        self.due.load(Relaxed)
+        self.due.load()
     }
 
     pub(super) fn take_due(&self) -> Option<Region> {

@@ -2,15 +2,15 @@
 
 //! Whom the driver works for.
 
-use kernel::prelude::*;
 use proto::{
     options::{LndTunables, NetTunables},
     wire::Header,
     Carrier, Errno, Nid, Outcome, Seconds,
 };
+use sys::prelude::*;
 
 use super::{Interface, Receive};
-use crate::os::{Loan, Pages};
+use crate::os::Pages;
 
 /// Where a connection's work is done.
 #[derive(Clone, Copy)]
@@ -40,14 +40,14 @@ pub(crate) trait Host: Send + Sync + Sized + 'static {
 
     /// Announces a message. Unless this fails, `receive` must be answered, now or later.
     fn deliver(
-        interface: &Loan<Interface<Self>>,
+        interface: &Interface<Self>,
         from: Nid,
         header: &Header,
         carrier: Carrier,
-        receive: KBox<Receive<Self>>,
+        receive: Box<Receive<Self>>,
     ) -> Result<(), Errno>;
     /// Takes back a message that was sent, or given as an answer.
-    fn finish(interface: &Loan<Interface<Self>>, message: Self::Message, outcome: Outcome);
+    fn finish(interface: &Interface<Self>, message: Self::Message, outcome: Outcome);
     /// `silent_for` is `None` if the peer was never heard.
     fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>);
     fn link_changed(&self, up: bool);

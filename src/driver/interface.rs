@@ -2,55 +2,60 @@
 
 //! One local NID: finds a connection for each message, and makes connections as needed.
 
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
-        Arc,
-    },
-};
 use proto::{
     handshake::{Agreement, Denial, Objection, Request},
     options::Settings,
     wire::Endpoint,
     Carrier, Cause, Dial, Errno, Health, Nid, Outcome, Outgoing, Queue, Refusal,
 };
+use sys::{clock, log, prelude::*, without_io, AtomicFlag, AtomicU64, Lender, Loan};
 
 use super::{
     config,
     connection::{Connection, Core},
     errno, error,
+    handle::handle,
     heap::Heap,
     link::{Cargo, Link},
     obituary::Obituary,
-    peers::{Member, Peer, Peers},
+    peers::{Peer, Peers},
     port::Port,
     seats::Seat,
     Host,
 };
 use crate::{
-    os::{clock, log, options, without_io, Bounce, DmaDevice, Loan},
+    os::{options, Bounce, DmaDevice},
     rdma::{Call, Mapping},
 };
 
 type Waiting<H> = Queue<Outgoing<Cargo<H>>, Heap>;
 
-pub(crate) struct Interface<H: Host> {
+handle! {
+    /// A loan of an interface, which stopping it waits for.
+    pub(crate) struct Interface<H>(Loan<InterfaceInner<H>>);
+}
+
+pub(crate) struct InterfaceInner<H: Host> {
     pub(crate) host: H,
     pub(super) local: Endpoint,
-    pub(super) port: Arc<Port<H>>,
+    pub(super) port: Port<H>,
     pub(super) peers: Peers<H>,
     /// The device that the interface started on, if it does real DMA.
     pub(crate) dma_device: Option<DmaDevice>,
     /// Spreads connections over CPUs.
-    turn: Atomic<u32>,
+    turn: AtomicU64,
     /// Read under a bucket's lock. Stopping then takes each lock, and so misses no connection.
     stopping: AtomicFlag,
 }
 
 impl<H: Host> Interface<H> {
-    pub(super) fn new(host: H, nid: Nid, port: Arc<Port<H>>) -> Result<Self> {
-        Ok(Self {
+    /// An interface, and its lender.
+    pub(super) fn new(
+        host: H,
+        nid: Nid,
+        port: Port<H>,
+    ) -> Result<(Self, Lender<InterfaceInner<H>>)> {
+        let lender = Lender::new(InterfaceInner {
             host,
             local: Endpoint::new(nid, clock::wall_micros(), options::remote_invalidation() != 0),
             dma_device: port
@@ -58,9 +63,10 @@ impl<H: Host> Interface<H> {
                 .and_then(|adapter| adapter.domain.device().hold_dma_device()),
             port,
             peers: Peers::new()?,
-            turn: Atomic::new(0),
+            turn: AtomicU64::new(0),
             stopping: AtomicFlag::new(false),
-        })
+        })?;
+        Ok((Self(Loan::clone(&lender)), lender))
     }
 
     pub(crate) fn nid(&self) -> Nid {
@@ -73,18 +79,18 @@ impl<H: Host> Interface<H> {
     }
 
     /// Sends a message to the next hop `to`. It comes back through [`Host::finish`].
-    pub(crate) fn send(self: &Loan<Self>, to: Nid, message: H::Message, carrier: Carrier) {
+    pub(crate) fn send(&self, to: Nid, message: H::Message, carrier: Carrier) {
         let message = Mapping::new(Bounce::new(message));
         self.dispatch(to, Outgoing { message, carrier, since: config::now() });
     }
 
-    fn dispatch(self: &Loan<Self>, to: Nid, mut outgoing: Outgoing<Cargo<H>>) {
+    fn dispatch(&self, to: Nid, mut outgoing: Outgoing<Cargo<H>>) {
         let mut closed = None;
         loop {
             let mut bucket = self.peers.lock(to);
             let route = bucket.get(to).and_then(|peer| {
                 closed.iter().for_each(|connection| peer.closing(connection));
-                peer.route().map(|member| member.0.clone())
+                peer.route().cloned()
             });
             let Some(connection) = route else {
                 let refused = without_io(|| match bucket.get_or_add(to) {
@@ -105,9 +111,7 @@ impl<H: Host> Interface<H> {
             match connection.send(outgoing) {
                 Ok(()) => return,
                 Err(Refusal::Failed(cargo, outcome)) => return self.finish(cargo, outcome),
-                Err(Refusal::Closed(again)) => {
-                    (outgoing, closed) = (again, Some(Member(connection)))
-                }
+                Err(Refusal::Closed(again)) => (outgoing, closed) = (again, Some(connection)),
             }
         }
     }
@@ -115,7 +119,7 @@ impl<H: Host> Interface<H> {
     /// Keeps a message until there is a connection, and dials if nobody has. Hands the message
     /// back if neither can be done.
     fn hold(
-        self: &Loan<Self>,
+        &self,
         peer: &mut Peer<H>,
         nid: Nid,
         outgoing: Outgoing<Cargo<H>>,
@@ -129,13 +133,7 @@ impl<H: Host> Interface<H> {
         }
     }
 
-    fn dial(
-        self: &Loan<Self>,
-        peer: &mut Peer<H>,
-        nid: Nid,
-        settings: Settings,
-        dial: Dial,
-    ) -> Result {
+    fn dial(&self, peer: &mut Peer<H>, nid: Nid, settings: Settings, dial: Dial) -> Result {
         let core = |link| Core::dial(link, self.local, nid, settings, dial);
         self.add_connection(peer, nid, None, dial.offer.terms.depth, core)?.update(|_, _| {});
         Ok(())
@@ -144,30 +142,26 @@ impl<H: Host> Interface<H> {
     /// The peer's bucket is locked, so whoever stops the interface or takes its device away will
     /// find the new connection.
     fn add_connection(
-        self: &Loan<Self>,
+        &self,
         peer: &mut Peer<H>,
         nid: Nid,
         seat: Option<Seat>,
         depth: u8,
         core: impl FnOnce(Link<H>) -> Core<H>,
-    ) -> Result<Arc<Connection<H>>> {
-        if self.stopping.load(Relaxed) {
+    ) -> Result<Connection<H>> {
+        if self.stopping.load() {
             return Err(error(Errno::ESHUTDOWN));
         }
         let adapter = self.port.adapter().ok_or(error(Errno::ENETDOWN))?;
-        let placement = self.host.place(nid, self.turn.fetch_add(1, Relaxed));
+        let placement = self.host.place(nid, self.turn.fetch_increment() as u32);
         let link = Link::new(adapter, nid, placement, config::fmr_policy(&self.host));
         let connection = Connection::new(self, nid, seat, depth, core(link))?;
-        peer.add(Member(connection.clone()), connection.is_dialled()).map_err(|_| ENOMEM)?;
+        peer.add(connection.clone(), connection.is_dialled()).map_err(|_| ENOMEM)?;
         Ok(connection)
     }
 
     /// Answers a connection request for this interface.
-    pub(super) fn answer(
-        self: &Loan<Self>,
-        request: &Request,
-        call: &mut Call<'_>,
-    ) -> Result<(), Denial> {
+    pub(super) fn answer(&self, request: &Request, call: &mut Call<'_>) -> Result<(), Denial> {
         if !self.host.is_ready() {
             return Err(request.deny(Objection::NotReady));
         }
@@ -190,41 +184,34 @@ impl<H: Host> Interface<H> {
             .map_err(|_| request.deny(Objection::NoResources))
     }
 
-    pub(super) fn established(
-        self: &Loan<Self>,
-        connection: &Arc<Connection<H>>,
-        agreement: &Agreement,
-    ) {
+    pub(super) fn established(&self, connection: &Connection<H>, agreement: &Agreement) {
         let nid = connection.peer;
         let mut bucket = self.peers.lock(nid);
         let Some(peer) = bucket.get(nid) else { return };
-        let back = peer.established(&Member(connection.clone()), agreement, |old| {
-            old.close(Cause::Superseded)
-        });
+        let back = peer.established(connection, agreement, |old| old.close(Cause::Superseded));
         let mut waiting = peer.take_waiting();
         drop(bucket);
 
         if back {
-            log::limited!(Peers, pr_info, "peer {nid} is back");
+            log::limited!(Peers, Info, "peer {nid} is back");
         }
         while let Some(outgoing) = waiting.pop() {
             self.dispatch(nid, outgoing);
         }
     }
 
-    pub(super) fn closing(&self, connection: &Arc<Connection<H>>) {
+    pub(super) fn closing(&self, connection: &Connection<H>) {
         if let Some(peer) = self.peers.lock(connection.peer).get(connection.peer) {
-            peer.closing(&Member(connection.clone()));
+            peer.closing(connection);
         }
     }
 
-    pub(super) fn ended(self: &Loan<Self>, connection: &Arc<Connection<H>>, obituary: &Obituary) {
+    pub(super) fn ended(&self, connection: &Connection<H>, obituary: &Obituary) {
         let (nid, cause) = (connection.peer, &obituary.ending.cause);
         let settings = self.settings();
         let mut bucket = self.peers.lock(nid);
         let Some(peer) = bucket.get(nid) else { return };
-        let mut verdict =
-            peer.ended(&Member(connection.clone()), cause, &settings, &config::context::<H>());
+        let mut verdict = peer.ended(connection, cause, &settings, &config::context::<H>());
         if let Some(Err(error)) = verdict.redial.map(|dial| self.dial(peer, nid, settings, dial)) {
             verdict.failed = peer.take_stranded();
             verdict.outcome = Outcome::Failed(errno(error), Health::LocalDropped);
@@ -240,18 +227,18 @@ impl<H: Host> Interface<H> {
         self.fail(verdict.failed, verdict.outcome);
     }
 
-    fn fail(self: &Loan<Self>, mut waiting: Waiting<H>, outcome: Outcome) {
+    fn fail(&self, mut waiting: Waiting<H>, outcome: Outcome) {
         while let Some(outgoing) = waiting.pop() {
             self.finish(outgoing.message, outcome);
         }
     }
 
     /// Gives a message back to the host. No lock may be held.
-    pub(super) fn finish(self: &Loan<Self>, cargo: Cargo<H>, mut outcome: Outcome) {
+    pub(super) fn finish(&self, cargo: Cargo<H>, mut outcome: Outcome) {
         let Some(pages) = cargo.into_pages() else {
             return log::limited!(
                 Node,
-                pr_crit,
+                Critical,
                 "the device may still be able to write to a message's pages, so they are kept"
             );
         };
@@ -265,7 +252,7 @@ impl<H: Host> Interface<H> {
 
     /// Refuses new connections from now on.
     pub(super) fn stop(&self) {
-        self.stopping.store(true, Relaxed);
+        self.stopping.store(true);
     }
 
     /// Closes the connections of `nid`, which may be the wildcard. Returns whether there were any.

@@ -4,12 +4,12 @@
 
 use core::{marker::PhantomData, mem};
 
-use kernel::{prelude::*, sync::Arc};
 use proto::{
     wire::{Fragment, Header, Kind, Window},
     BufferId, DeviceLimits, Errno, Fabric, FmrPolicy, Key, Nid, Position, QueueSizes, Role,
     Shortage,
 };
+use sys::{prelude::*, without_io};
 
 use super::{
     adapter::{Adapter, IdleRegion, Pools},
@@ -19,7 +19,7 @@ use super::{
     Host, Placement,
 };
 use crate::{
-    os::{self, trace, without_io, Bounce, Pages},
+    os::{trace, Bounce, Pages},
     rdma::{CmId, Direction, Mapping, QueuePair, Region, Sizes, Table},
 };
 
@@ -325,7 +325,7 @@ impl<H: Host> Fabric for Link<H> {
     }
 
     fn secret(&mut self) -> u32 {
-        os::random()
+        sys::random()
     }
 
     fn release(&mut self, message: &mut Cargo<H>, key: Option<Key>) {

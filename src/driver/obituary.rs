@@ -5,8 +5,9 @@
 use core::fmt;
 
 use proto::{Ending, Nid, Report};
+use sys::log;
 
-use crate::{os::log, rdma::Name};
+use crate::rdma::Name;
 
 pub(super) struct Obituary {
     pub(super) ending: Ending,
@@ -19,9 +20,9 @@ impl Obituary {
         match report {
             Report::Nothing => {}
             Report::Failed => {
-                log::limited!(Callers, pr_warn, "a connection with {peer} failed: {self}")
+                log::limited!(Callers, Warning, "a connection with {peer} failed: {self}")
             }
-            Report::Lost => log::limited!(Peers, pr_err, "lost peer {peer}: {self}"),
+            Report::Lost => log::limited!(Peers, Error, "lost peer {peer}: {self}"),
         }
     }
 }

@@ -2,15 +2,8 @@
 
 //! An interface's peers, in buckets that are locked one at a time.
 
-use core::ops::Deref;
-
-use kernel::{
-    new_mutex,
-    prelude::*,
-    rbtree::RBTree,
-    sync::{Arc, Mutex, MutexGuard},
-};
 use proto::Nid;
+use sys::{new_mutex, prelude::*, Map, Mutex, MutexGuard};
 
 use super::{connection::Connection, heap::Heap, link::Cargo, Host};
 
@@ -19,26 +12,9 @@ const BUCKET_BITS: u32 = 8;
 /// Strangers must not fill memory so.
 const IDLE_PER_BUCKET: usize = 64;
 
-/// A connection, compared by identity.
-pub(super) struct Member<H: Host>(pub(super) Arc<Connection<H>>);
+pub(super) type Peer<H> = proto::Peer<Cargo<H>, Connection<H>, Heap>;
 
-impl<H: Host> PartialEq for Member<H> {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl<H: Host> Deref for Member<H> {
-    type Target = Arc<Connection<H>>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-pub(super) type Peer<H> = proto::Peer<Cargo<H>, Member<H>, Heap>;
-
-pub(super) struct Bucket<H: Host>(RBTree<Nid, Peer<H>>);
+pub(super) struct Bucket<H: Host>(Map<Nid, Peer<H>>);
 
 impl<H: Host> Bucket<H> {
     pub(super) fn get(&mut self, nid: Nid) -> Option<&mut Peer<H>> {
@@ -47,7 +23,7 @@ impl<H: Host> Bucket<H> {
 
     pub(super) fn get_or_add(&mut self, nid: Nid) -> Result<&mut Peer<H>> {
         if self.0.get(&nid).is_none() {
-            self.0.try_create_and_insert(nid, Peer::default(), GFP_KERNEL)?;
+            self.0.insert(nid, Peer::default())?;
         }
         self.get(nid).ok_or(ENOMEM)
     }
@@ -75,18 +51,11 @@ impl<H: Host> Bucket<H> {
     }
 }
 
-#[pin_data]
-struct Locked<H: Host> {
-    #[pin]
-    bucket: Mutex<Bucket<H>>,
-}
-
-pub(super) struct Peers<H: Host>(Pin<KBox<[Locked<H>]>>);
+pub(super) struct Peers<H: Host>(Vec<Mutex<Bucket<H>>>);
 
 impl<H: Host> Peers<H> {
     pub(super) fn new() -> Result<Self> {
-        let bucket = |_| try_pin_init!(Locked { bucket <- new_mutex!(Bucket(RBTree::new())) });
-        Ok(Self(KBox::pin_slice(bucket, 1 << BUCKET_BITS, GFP_KERNEL)?))
+        Vec::from_fn(1 << BUCKET_BITS, || new_mutex!(Bucket(Map::default()))).map(Self)
     }
 
     /// Locks the bucket that `nid` belongs in.
@@ -94,18 +63,18 @@ impl<H: Host> Peers<H> {
         // The kernel's `hash_64`.
         let hash = nid.0.wrapping_mul(0x61c8_8646_80b5_83eb) >> (u64::BITS - BUCKET_BITS);
         #[expect(clippy::indexing_slicing, reason = "the hash has `BUCKET_BITS` bits")]
-        self.0[hash as usize].bucket.lock()
+        self.0[hash as usize].lock()
     }
 
     /// The first result that `visit` gives for a connection. It runs with a bucket locked.
     pub(super) fn find_connection<R>(
         &self,
-        mut visit: impl FnMut(&Arc<Connection<H>>) -> Option<R>,
+        mut visit: impl FnMut(&Connection<H>) -> Option<R>,
     ) -> Option<R> {
         for bucket in self.buckets() {
-            for peer in bucket.lock().0.values() {
-                for member in peer.connections() {
-                    if let Some(found) = visit(member) {
+            for (_, peer) in bucket.lock().all() {
+                for connection in peer.connections() {
+                    if let Some(found) = visit(connection) {
                         return Some(found);
                     }
                 }
@@ -115,6 +84,6 @@ impl<H: Host> Peers<H> {
     }
 
     pub(super) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<H>>> {
-        self.0.iter().map(|locked| &locked.bucket)
+        self.0.iter()
     }
 }

@@ -2,14 +2,14 @@
 
 //! A stock of things that are slow to make.
 
-use kernel::{new_mutex, prelude::*, sync::Mutex};
+use sys::{new_mutex, prelude::*, Mutex};
 
 /// How many are made when the pool is found empty.
 const GROWTH: usize = 4;
 
 struct Shelf<T> {
     /// The most recently used is last, and is taken first.
-    items: KVec<T>,
+    items: Vec<T>,
     /// The fewest that there have been since the last trim.
     unused: usize,
     exhausted: u64,
@@ -26,20 +26,15 @@ pub(super) struct Stock {
 }
 
 /// Starts empty, grows on demand, and gives back what goes unused.
-#[pin_data]
 pub(super) struct Pool<T> {
-    #[pin]
     shelf: Mutex<Shelf<T>>,
-    #[pin]
     growing: Mutex<()>,
 }
 
-impl<T> Pool<T> {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            shelf <- new_mutex!(Shelf { items: KVec::new(), unused: 0, exhausted: 0, failing: false }),
-            growing <- new_mutex!(()),
-        })
+impl<T: Unpin> Pool<T> {
+    pub(super) fn new() -> Result<Self> {
+        let shelf = Shelf { items: Vec::new(), unused: 0, exhausted: 0, failing: false };
+        Ok(Self { shelf: new_mutex!(shelf)?, growing: new_mutex!(())? })
     }
 
     pub(super) fn take(&self) -> Option<T> {
@@ -52,7 +47,7 @@ impl<T> Pool<T> {
 
     /// If the shelf cannot be lengthened at once, the item is destroyed instead.
     pub(super) fn put(&self, item: T) {
-        let _ = self.shelf.lock().items.push(item, GFP_NOWAIT);
+        let _ = self.shelf.lock().items.push_nowait(item);
     }
 
     /// Restocks an empty pool. One thread does so at a time, and the others sleep.
@@ -61,7 +56,7 @@ impl<T> Pool<T> {
         let wanted = if self.shelf.lock().items.is_empty() { GROWTH } else { 0 };
         let result = (0..wanted).try_for_each(|_| {
             let item = make()?;
-            Ok(self.shelf.lock().items.push(item, GFP_KERNEL)?)
+            self.shelf.lock().items.push(item)
         });
         self.shelf.lock().failing = result.is_err();
         result

@@ -10,27 +10,24 @@ use core::{
     net::{Ipv4Addr, SocketAddrV4},
 };
 
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Full, Relaxed},
-        Arc, ArcBorrow, Mutex,
-    },
-};
 use proto::{
     handshake::{Denial, Objection, Request},
     wire::ByteOrder,
     Cause, Errno, Instant, Nid, Seconds,
 };
+use sys::{
+    log, new_mutex, prelude::*, without_io, AtomicFlag, AtomicU64, Mutex, Runnable, Scheduler,
+    Task, Urgency,
+};
 
-use super::{adapter::Adapter, config, errno, error, seats::Seats, Host, Interface};
+use super::{
+    adapter::Adapter, config, errno, error, handle::handle, seats::Seats, Host, Interface,
+};
 use crate::{
     os::{
         counters::Counter,
-        log,
         net::{Namespace, Observer, Watch},
-        options, with_privileged_ports, without_io, Loan, Runnable, Scheduler, Task, Urgency,
+        options, with_privileged_ports,
     },
     rdma::{Call, Listener, ListenerEvent, Receptionist},
 };
@@ -49,7 +46,7 @@ struct Binding {
 
 struct State<H: Host> {
     binding: Option<Binding>,
-    interfaces: KVec<Loan<Interface<H>>>,
+    interfaces: Vec<Interface<H>>,
     /// Interfaces that have been added and are not yet fully stopped.
     users: usize,
     /// None once the port is retired.
@@ -58,21 +55,23 @@ struct State<H: Host> {
     trim_at: Instant,
 }
 
-#[pin_data]
-pub(super) struct Port<H: Host> {
+handle! {
+    /// A reference to a port.
+    pub(super) struct Port<H>(Arc<PortInner<H>>);
+}
+
+pub(super) struct PortInner<H: Host> {
     pub(super) namespace: Namespace,
     pub(super) address: SocketAddrV4,
     pub(super) scheduler: Scheduler,
-    pub(super) seats: Arc<Seats>,
+    pub(super) seats: Seats,
     /// The depth and fragments of the last offer that was logged as too large.
-    last_excess: Atomic<u32>,
-    #[pin]
+    last_excess: AtomicU64,
     state: Mutex<State<H>>,
     /// The binding must be given up. Set by handlers that cannot wait for that.
     unbind: AtomicFlag,
     /// The device has reported a fatal error, and no port change since.
     fatal: AtomicFlag,
-    #[pin]
     task: Task<Self>,
 }
 
@@ -83,28 +82,26 @@ impl<H: Host> Port<H> {
         address: SocketAddrV4,
         name: &dyn Display,
         scheduler: Scheduler,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<Self> {
         let state = State {
             binding: None,
-            interfaces: KVec::new(),
+            interfaces: Vec::new(),
             users: 0,
             watch: None,
             up: true,
             trim_at: config::now().after(TRIM_PERIOD),
         };
-        let seats = Seats::new()?;
-        let port = pin_init!(Self {
+        let port = Self(Arc::new(PortInner {
             namespace,
             address,
-            task <- Task::new(scheduler.clone(), Urgency::Ordinary),
+            task: Task::new(scheduler.clone(), Urgency::Ordinary)?,
             scheduler,
-            seats,
-            last_excess: Atomic::new(0),
-            state <- new_mutex!(state),
+            seats: Seats::new()?,
+            last_excess: AtomicU64::new(0),
+            state: new_mutex!(state)?,
             unbind: AtomicFlag::new(false),
             fatal: AtomicFlag::new(false),
-        });
-        let port = Arc::pin_init(port, GFP_KERNEL)?;
+        })?);
         // Before binding, since it takes RTNL.
         let watch = Watch::new(port.clone())?;
         let binding = port.bind().inspect_err(|error| {
@@ -114,7 +111,7 @@ impl<H: Host> Port<H> {
                 Errno::EOPNOTSUPP => "its RDMA device cannot fast-register 1 MiB",
                 _ => "the RDMA core refused",
             };
-            log::always!(pr_err, "cannot listen on {address} of {name}: {why} ({})", errno(*error));
+            log::always!(Error, "cannot listen on {address} of {name}: {why} ({})", errno(*error));
         })?;
         let mut state = port.state.lock();
         (state.binding, state.watch) = (Some(binding), Some(watch));
@@ -122,7 +119,7 @@ impl<H: Host> Port<H> {
         Ok(port)
     }
 
-    fn bind(self: &Arc<Self>) -> Result<Binding> {
+    fn bind(&self) -> Result<Binding> {
         let mut listener =
             with_privileged_ports(|| Listener::bind(&self.namespace, self.address, self.clone()))?;
         if !listener.device().can_register() {
@@ -142,19 +139,19 @@ impl<H: Host> Port<H> {
         self.state.lock().binding.as_ref().map(|binding| binding.adapter.clone())
     }
 
-    pub(super) fn add(self: &Arc<Self>, interface: &Loan<Interface<H>>) -> Result {
+    pub(super) fn add(&self, interface: &Interface<H>) -> Result {
         let mut state = self.state.lock();
-        without_io(|| state.interfaces.push(interface.clone(), GFP_KERNEL))?;
+        without_io(|| state.interfaces.push(interface.clone()))?;
         state.users = state.users.saturating_add(1);
         drop(state);
         interface.host.link_changed(self.is_up());
-        Task::schedule(self, 0);
+        Task::schedule(&self.0, 0);
         Ok(())
     }
 
     /// Sends no more calls or notices to `interface`.
     pub(super) fn remove(&self, interface: &Interface<H>) {
-        self.state.lock().interfaces.retain(|other| !core::ptr::eq(&**other, interface));
+        self.state.lock().interfaces.retain(|other| other != interface);
     }
 
     /// Notes that a removed interface has fully stopped.
@@ -164,7 +161,7 @@ impl<H: Host> Port<H> {
     }
 
     /// Stops listening if no interface is left, and says whether it has.
-    pub(super) fn retire_if_unused(self: &Arc<Self>) -> bool {
+    pub(super) fn retire_if_unused(&self) -> bool {
         let mut state = self.state.lock();
         if state.users > 0 {
             return false;
@@ -172,14 +169,14 @@ impl<H: Host> Port<H> {
         // The binding goes first: the watch takes RTNL, whose holder may be removing the device.
         let leftovers = (state.binding.take(), state.watch.take());
         // A timer set for later would keep the module until then.
-        Task::schedule(self, 0);
+        Task::schedule(&self.0, 0);
         drop(state);
         drop(leftovers);
         true
     }
 
     /// Its interfaces in order of NID. The port is not locked between them.
-    pub(super) fn interfaces(&self) -> impl Iterator<Item = Loan<Interface<H>>> + '_ {
+    pub(super) fn interfaces(&self) -> impl Iterator<Item = Interface<H>> + '_ {
         let after = |last: Option<Nid>| {
             let state = self.state.lock();
             let later = state.interfaces.iter().filter(|interface| Some(interface.nid()) > last);
@@ -190,7 +187,7 @@ impl<H: Host> Port<H> {
 
     pub(super) fn is_up(&self) -> bool {
         self.adapter().is_some_and(|adapter| adapter.domain.device().is_port_active())
-            && !self.fatal.load(Relaxed)
+            && !self.fatal.load()
             && self.namespace.is_live(*self.address.ip())
     }
 
@@ -198,13 +195,13 @@ impl<H: Host> Port<H> {
         let up = self.is_up();
         if core::mem::replace(&mut self.state.lock().up, up) != up {
             let (address, state) = (self.address.ip(), if up { "up" } else { "down" });
-            log::limited!(Node, pr_warn, "the link of {address} is {state}");
+            log::limited!(Node, Warning, "the link of {address} is {state}");
         }
         self.interfaces().for_each(|interface| interface.host.link_changed(up));
     }
 
     /// Whether the address is on another device now, as after a bond's failover.
-    fn has_moved(self: &Arc<Self>) -> bool {
+    fn has_moved(&self) -> bool {
         let any_port = SocketAddrV4::new(*self.address.ip(), 0);
         let Ok(probe) = Listener::bind(&self.namespace, any_port, self.clone()) else {
             return false;
@@ -217,12 +214,12 @@ impl<H: Host> Port<H> {
     }
 
     /// The connection may have been carrying out a flush of the FMR pool, or have caused one.
-    pub(super) fn connection_closed(self: &Arc<Self>) {
+    pub(super) fn connection_closed(&self) {
         if self
             .adapter()
             .is_some_and(|adapter| adapter.partitions.iter().any(|pools| pools.fmr.is_due()))
         {
-            Task::schedule(self, 0);
+            Task::schedule(&self.0, 0);
         }
     }
 
@@ -240,16 +237,16 @@ impl<H: Host> Port<H> {
     fn give_up_device(&self) {
         let Some(binding) = self.state.lock().binding.take() else { return };
         let device = binding.adapter.domain.device().name();
-        log::limited!(Node, pr_warn, "{} is leaving RDMA device {device}", self.address.ip());
+        log::limited!(Node, Warning, "{} is leaving RDMA device {device}", self.address.ip());
         self.report_link();
         self.interfaces()
             .for_each(|interface| _ = interface.disconnect(Nid::ANY, Cause::DeviceGone));
         drop(binding);
     }
 
-    fn rebind(self: &Arc<Self>) {
+    fn rebind(&self) {
         let Ok(binding) = self.bind() else { return };
-        self.fatal.xchg(false, Full);
+        self.fatal.swap(false);
         let mut state = self.state.lock();
         let unwanted = match state.watch {
             Some(_) => state.binding.replace(binding),
@@ -278,31 +275,32 @@ impl<H: Host> Port<H> {
     fn report_refusal(&self, caller: &Ipv4Addr, denial: &Denial) {
         Counter::RefusedConnections.add(1);
         if !denial.objection.is_routine() {
-            log::limited!(Callers, pr_warn, "refused a connection from {caller}: {denial}");
+            log::limited!(Callers, Warning, "refused a connection from {caller}: {denial}");
         } else if matches!(denial.objection, Objection::Depth | Objection::Fragments) {
             // Most diallers step down by themselves, and a whole cluster makes the same offer.
-            let offer = (u32::from(denial.asked.depth) << 16) | u32::from(denial.asked.fragments);
-            if self.last_excess.xchg(offer, Relaxed) != offer {
-                log::limited!(Callers, pr_info, "refused a connection from {caller}: {denial}");
+            let offer = (u64::from(denial.asked.depth) << 16) | u64::from(denial.asked.fragments);
+            if self.last_excess.swap(offer) != offer {
+                log::limited!(Callers, Info, "refused a connection from {caller}: {denial}");
             }
         }
     }
 }
 
-impl<H: Host> Runnable for Port<H> {
+impl<H: Host> Runnable for PortInner<H> {
     fn task(&self) -> &Task<Self> {
         &self.task
     }
 
-    fn run(this: &Arc<Self>) {
+    fn run(this: Arc<Self>) {
+        let this = Port(this);
         if this.state.lock().watch.is_none() {
             return;
         }
         let follows = options::dev_failover() != 0;
-        if this.unbind.xchg(false, Full) || (follows && this.has_moved()) {
+        if this.unbind.swap(false) || (follows && this.has_moved()) {
             this.give_up_device();
             // A removal that was reported meanwhile was of that device, not of the next.
-            this.unbind.xchg(false, Full);
+            this.unbind.swap(false);
         }
         if this.adapter().is_none() {
             this.rebind();
@@ -322,7 +320,7 @@ impl<H: Host> Runnable for Port<H> {
             } else {
                 now.after(REBIND_PERIOD)
             };
-            Task::schedule_if_idle(this, next.millis_since(now));
+            Task::schedule_if_idle(&this.0, next.millis_since(now));
         }
         drop(state);
         this.adapter().filter(|_| due).inspect(|adapter| adapter.trim());
@@ -330,25 +328,25 @@ impl<H: Host> Runnable for Port<H> {
 }
 
 impl<H: Host> Receptionist for Port<H> {
-    fn call(self: ArcBorrow<'_, Self>, call: &mut Call<'_>) {
+    fn call(&self, call: &mut Call<'_>) {
         if let Err(denial) = self.answer(call) {
             call.reject(&denial.reject.emit(ByteOrder::NATIVE));
             self.report_refusal(call.caller().ip(), &denial);
         }
     }
 
-    fn event(self: ArcBorrow<'_, Self>, event: ListenerEvent) {
+    fn event(&self, event: ListenerEvent) {
         match event {
-            ListenerEvent::DeviceRemoval => self.unbind.xchg(true, Full),
-            ListenerEvent::DeviceFatal => self.fatal.xchg(true, Full),
-            ListenerEvent::PortChanged => self.fatal.xchg(false, Full),
+            ListenerEvent::DeviceRemoval => self.unbind.swap(true),
+            ListenerEvent::DeviceFatal => self.fatal.swap(true),
+            ListenerEvent::PortChanged => self.fatal.swap(false),
         };
-        Task::schedule(&Arc::from(self), 0);
+        Task::schedule(&self.0, 0);
     }
 }
 
 impl<H: Host> Observer for Port<H> {
-    fn network_changed(self: Arc<Self>) {
-        Task::schedule(&self, 0);
+    fn network_changed(&self) {
+        Task::schedule(&self.0, 0);
     }
 }

@@ -4,8 +4,8 @@
 
 use core::fmt::{self, Write};
 
-use kernel::{prelude::*, sync::Arc};
 use proto::Nid;
+use sys::prelude::*;
 
 use super::{config, connection::Connection, peers::Peer, port::Port, Driver, Host, Interface};
 use crate::os::{
@@ -15,7 +15,7 @@ use crate::os::{
 
 type Describe<H> = fn(&Port<H>, &mut dyn Write) -> fmt::Result;
 
-pub(super) fn publish<H: Host>(folder: &mut Folder, driver: &Arc<Driver<H>>) -> Result {
+pub(super) fn publish<H: Host>(folder: &mut Folder, driver: &Driver<H>) -> Result {
     let files: [(_, Describe<H>); 4] = [
         (c"interfaces", interfaces),
         (c"peers", peers),
@@ -23,9 +23,9 @@ pub(super) fn publish<H: Host>(folder: &mut Folder, driver: &Arc<Driver<H>>) -> 
         (c"pools", pools),
     ];
     for (name, describe) in files {
-        folder.add(name, 0o400, Arc::new(EachPort(driver.clone(), describe), GFP_KERNEL)?)?;
+        folder.add(name, 0o400, EachPort(driver.clone(), describe))?;
     }
-    folder.add(c"counters", 0o400, Arc::new(Counters, GFP_KERNEL)?)
+    folder.add(c"counters", 0o400, Counters)
 }
 
 struct Counters;
@@ -38,7 +38,7 @@ impl File for Counters {
     }
 }
 
-struct EachPort<H: Host>(Arc<Driver<H>>, Describe<H>);
+struct EachPort<H: Host>(Driver<H>, Describe<H>);
 
 impl<H: Host> File for EachPort<H> {
     fn show(&self, out: &mut dyn Write) -> fmt::Result {

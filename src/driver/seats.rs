@@ -5,56 +5,47 @@
 
 use core::net::Ipv4Addr;
 
-use kernel::{
-    new_mutex,
-    prelude::*,
-    rbtree::RBTree,
-    sync::{Arc, Mutex},
-};
 use proto::{handshake::Objection, limits};
-
-use crate::os;
+use sys::{new_mutex, prelude::*, Map, Mutex};
 
 struct Taken {
-    by_caller: RBTree<Ipv4Addr, u32>,
+    by_caller: Map<Ipv4Addr, u32>,
     all: u32,
     /// The most that their message buffers can take.
     bytes: u64,
 }
 
 /// The seats of one local address. No other lock is taken under this one.
-#[pin_data]
+#[derive(Clone)]
 pub(super) struct Seats {
-    #[pin]
-    taken: Mutex<Taken>,
+    taken: Arc<Mutex<Taken>>,
 }
 
 /// One connection's share of the limits.
 pub(super) struct Seat {
-    seats: Arc<Seats>,
+    seats: Seats,
     caller: Ipv4Addr,
     bytes: u64,
 }
 
 impl Seats {
-    pub(super) fn new() -> Result<Arc<Self>> {
-        let taken = Taken { by_caller: RBTree::new(), all: 0, bytes: 0 };
-        Arc::pin_init(pin_init!(Self { taken <- new_mutex!(taken) }), GFP_KERNEL)
+    pub(super) fn new() -> Result<Self> {
+        let taken = Taken { by_caller: Map::default(), all: 0, bytes: 0 };
+        Ok(Self { taken: Arc::new(new_mutex!(taken)?)? })
     }
 
     pub(super) fn taken(&self) -> u32 {
         self.taken.lock().all
     }
 
-    pub(super) fn take(self: &Arc<Self>, caller: Ipv4Addr, depth: u8) -> Result<Seat, Objection> {
+    pub(super) fn take(&self, caller: Ipv4Addr, depth: u8) -> Result<Seat, Objection> {
         let mut taken = self.taken.lock();
         let own = taken.by_caller.get(&caller).copied().unwrap_or(0);
         limits::admit(own, taken.all)?;
         let bytes = limits::buffer_bytes(depth);
         let all_bytes = taken.bytes.saturating_add(bytes);
-        limits::afford(all_bytes, os::total_memory())?;
-        let entry =
-            taken.by_caller.try_create_and_insert(caller, own.saturating_add(1), GFP_KERNEL);
+        limits::afford(all_bytes, sys::total_memory())?;
+        let entry = taken.by_caller.insert(caller, own.saturating_add(1));
         entry.map_err(|_| Objection::NoResources)?;
         taken.all = taken.all.saturating_add(1);
         taken.bytes = all_bytes;

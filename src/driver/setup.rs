@@ -4,12 +4,12 @@
 
 use core::net::SocketAddrV4;
 
-use kernel::{prelude::*, sync::Arc};
 use proto::{Cause, CmStep, Errno, Seconds, Stage};
+use sys::{log, prelude::*};
 
 use super::{config, connection::Connection, errno, error, Host};
 use crate::{
-    os::{log, options, with_privileged_ports},
+    os::{options, with_privileged_ports},
     rdma::{Call, CmEvent, CmId, Handler},
 };
 
@@ -18,7 +18,7 @@ fn millis(limit: Seconds) -> u32 {
 }
 
 impl<H: Host> Connection<H> {
-    pub(super) fn resolve_address(self: &Arc<Self>, limit: Seconds) {
+    pub(super) fn resolve_address(&self, limit: Seconds) {
         let result = match options::use_privileged_port() {
             0 => self.resolve_from(0..=0, limit),
             _ => with_privileged_ports(|| self.resolve_from(1..=1023, limit)),
@@ -33,11 +33,7 @@ impl<H: Host> Connection<H> {
     }
 
     /// Dials from the highest of `ports` that is free.
-    fn resolve_from(
-        self: &Arc<Self>,
-        ports: core::ops::RangeInclusive<u16>,
-        limit: Seconds,
-    ) -> Result {
+    fn resolve_from(&self, ports: core::ops::RangeInclusive<u16>, limit: Seconds) -> Result {
         let local = &self.interface.port;
         let (id, mut dialler) = CmId::new(&local.namespace, self.clone())?;
         let earlier_turn = self.state.lock().core.fabric().id.replace(id);
@@ -57,7 +53,7 @@ impl<H: Host> Connection<H> {
     }
 
     /// Accepts `call`. After an error, the connection is closing and the call needs a refusal.
-    pub(super) fn accept(self: &Arc<Self>, call: &mut Call<'_>) -> Result {
+    pub(super) fn accept(&self, call: &mut Call<'_>) -> Result {
         self.update(|state, cx| {
             // The worker may have torn the connection down already, and would not see a new id.
             state.core.fabric().adapter().ok_or(ENODEV)?;
@@ -76,14 +72,14 @@ impl<H: Host> Connection<H> {
         if let Some(depth) = sizes.map(|sizes| sizes.depth).filter(|depth| *depth < wanted) {
             log::limited!(
                 Callers,
-                pr_warn,
+                Warning,
                 "the device cannot make queues for depth {wanted}; using {depth} with {}",
                 self.peer
             );
         }
     }
 
-    pub(super) fn handle_event(self: &Arc<Self>, event: CmEvent<'_>, handler: &Handler<'_>) {
+    pub(super) fn handle_event(&self, event: CmEvent<'_>, handler: &Handler<'_>) {
         let failed = |stage, status| proto::CmEvent::Failed(stage, Errno::new(status));
         let event = match event {
             CmEvent::AddressResolved => proto::CmEvent::AddressResolved,
@@ -100,7 +96,7 @@ impl<H: Host> Connection<H> {
             CmEvent::Other(code) => {
                 return log::limited!(
                     Callers,
-                    pr_info,
+                    Info,
                     "ignored connection event {code} for {}",
                     self.peer
                 );
@@ -112,7 +108,7 @@ impl<H: Host> Connection<H> {
                 CmStep::Ignored => {
                     return log::limited!(
                         Callers,
-                        pr_info,
+                        Info,
                         "ignored an untimely connection event for {}",
                         self.peer
                     );

@@ -2,7 +2,8 @@
 
 //! The ioctls behind `lctl`.
 
-use kernel::prelude::*;
+use bindings::ffi::c_uint;
+use sys::prelude::*;
 
 /// What `lctl` asks. A NID may be the wildcard.
 #[derive(Clone, Copy)]

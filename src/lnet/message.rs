@@ -4,7 +4,8 @@
 
 use core::{mem::ManuallyDrop, ptr::NonNull};
 
-use kernel::prelude::*;
+use bindings::ffi::c_int;
+use sys::prelude::*;
 
 use super::{narrow, orphans, WireHeader};
 use crate::os::{DeviceMemory, Pages, Span};
@@ -66,9 +67,33 @@ unsafe fn span(
     }
     // SAFETY: The caller's promise. LNet's users do not touch a buffer while it is attached.
     unsafe {
-        let device_memory = bindings::c_lnet_md_is_gpu(md).then_some(&GPU);
-        Span::new(core::slice::from_raw_parts(vectors, count), skip, len, device_memory)
+        let vectors = core::slice::from_raw_parts(vectors, count);
+        let span = Span::new(vectors, skip, len, None);
+        Span::new(vectors, skip, len, is_gpu(md, span).then_some(&GPU))
     }
+}
+
+/// # Safety
+///
+/// `md` must be null or alive.
+#[cfg(have_lnet_md_is_gpu)]
+unsafe fn is_gpu(md: *mut bindings::lnet_libmd, _: Span<'_>) -> bool {
+    // SAFETY: The call accepts either.
+    unsafe { bindings::c_lnet_md_is_gpu(md) }
+}
+
+/// Where descriptors do not say, the GPU's driver is asked about the first page. LNet gets
+/// `msg_rdma_force` in the same way, but sets it only on messages for which it picks an interface.
+///
+/// # Safety
+///
+/// None; the signature is that of the other releases.
+#[cfg(not(have_lnet_md_is_gpu))]
+unsafe fn is_gpu(_: *mut bindings::lnet_libmd, span: Span<'_>) -> bool {
+    // SAFETY: The page is alive.
+    span.pieces()
+        .next()
+        .is_some_and(|first| unsafe { bindings::lnet_is_rdma_only_page(first.bv_page) })
 }
 
 impl Message {
@@ -93,19 +118,15 @@ impl Message {
         Self { raw, reply: None, span }
     }
 
-    /// A message with the bytes that LNet wants received or, for a GET, sent.
+    /// A message with the `len` bytes that LNet wants received or, for a GET, sent.
     ///
     /// # Safety
     ///
     /// Both must be from `lnd_recv`, which must return 0.
-    pub(super) unsafe fn receiving(
-        raw: NonNull<bindings::lnet_msg>,
-        wanted: &bindings::iov_iter,
-    ) -> Self {
+    pub(super) unsafe fn receiving(raw: NonNull<bindings::lnet_msg>, len: u32) -> Self {
         let message = raw.as_ptr();
-        // SAFETY: The iterator is over these fields, and is `count` long.
+        // SAFETY: These fields describe the `len` bytes that LNet wants.
         let span = unsafe {
-            let len = bindings::c_iov_iter_count(wanted) as u32;
             let count = (*message).msg_niov as usize;
             span((*message).msg_md, (*message).msg_kiov, count, (*message).msg_offset, len)
         };

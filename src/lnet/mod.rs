@@ -1,28 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Safe wrappers over LNet's structures and calls. NIDs are in their 64-bit form.
+//!
+//! The differences between Lustre's releases end here and in `bindings/lnet.h`. Each `have_` setting
+//! is the result of a probe in `bindings/probes/lnet.c`.
 
 mod control;
 mod interface;
 mod message;
+#[cfg(have_lnd_nl_get)]
+mod netlink;
 mod orphans;
 mod registration;
+mod starting;
 mod tunables;
-mod version;
 
 pub(crate) use control::{Answer, Request};
-pub(crate) use interface::{default_timeout, device_priority, partitions, Ni, Starting};
+pub(crate) use interface::{default_timeout, device_priority, partitions, Ni};
 pub(crate) use message::{HealthStatus, Message};
 pub(crate) use registration::{Lnd, Registration};
-pub(crate) use tunables::{LndTunables, NetTunables};
-pub(crate) use version::loaded_version;
+pub(crate) use starting::{InterfaceName, Starting};
+pub(crate) use tunables::{LndTunables, NetTunables, ReleaseFields};
 
 /// An LNet header in wire form.
 pub(crate) type WireHeader = [u8; size_of::<bindings::lnet_hdr_nid4>()];
-
-// The `kernel` crate has no names for these.
-const EOPNOTSUPP: i32 = (kernel::bindings::EOPNOTSUPP as i32).wrapping_neg();
-const ESHUTDOWN: i32 = (kernel::bindings::ESHUTDOWN as i32).wrapping_neg();
 
 /// The size field of a NID with an IPv4 address.
 const IPV4_NID_SIZE: u8 = 0;

@@ -7,7 +7,7 @@
 
 use core::{mem::offset_of, ptr::NonNull};
 
-use kernel::prelude::*;
+use sys::prelude::*;
 
 use crate::os::counters::Counter;
 

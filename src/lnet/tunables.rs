@@ -1,115 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tunables, as `lnetctl` shows and sets them over netlink.
-
-use core::ffi::CStr;
-
-use kernel::{error::to_result, prelude::*};
+//! LNet's structures of tunables.
 
 pub(crate) type NetTunables = bindings::lnet_ioctl_config_lnd_cmn_tunables;
 pub(crate) type LndTunables = bindings::lnet_ioctl_config_o2iblnd_tunables;
 
-// The attribute numbers, which index `KEYS`.
-const HIGH_WATER: c_int = 1;
-const CONCURRENT_SENDS: c_int = 2;
-const MAP_ON_DEMAND: c_int = 3;
-const FMR_POOL_SIZE: c_int = 4;
-const FMR_FLUSH_TRIGGER: c_int = 5;
-const FMR_CACHE: c_int = 6;
-const NTX: c_int = 7;
-const CONNS_PER_PEER: c_int = 8;
-const TIMEOUT: c_int = 9;
-const TOS: c_int = 10;
-
-/// An `ln_key_list` with its flexible array filled in.
-#[repr(C)]
-pub(super) struct Keys {
-    last: u16,
-    keys: [bindings::ln_key_props; TOS as usize + 1],
+/// The fields that not every release has.
+pub(crate) trait ReleaseFields {
+    /// The type of service, if an interface can have its own.
+    fn tos(&self) -> Option<i16>;
+    /// Stores those of the two that there is a field for.
+    fn with_timeout_and_tos(self, timeout: u32, tos: i16) -> Self;
 }
 
-kernel::static_assert!(
-    core::mem::offset_of!(Keys, keys) == core::mem::offset_of!(bindings::ln_key_list, lkl_list)
-);
-
-// SAFETY: Nobody writes to the table, or to its strings.
-unsafe impl Sync for Keys {}
-
-const fn key(name: &'static CStr, kind: u32) -> bindings::ln_key_props {
-    let lkp_value = kernel::str::as_char_ptr_in_const_context(name).cast_mut();
-    bindings::ln_key_props { lkp_value, lkp_key_format: 0, lkp_data_type: kind as u16 }
-}
-
-pub(super) static KEYS: Keys = Keys {
-    last: TOS as u16,
-    keys: [
-        bindings::ln_key_props {
-            lkp_value: core::ptr::null_mut(),
-            lkp_key_format: 0,
-            lkp_data_type: 0,
-        },
-        key(c"peercredits_hiw", bindings::NLA_U32),
-        key(c"concurrent_sends", bindings::NLA_U32),
-        key(c"map_on_demand", bindings::NLA_FLAG),
-        key(c"fmr_pool_size", bindings::NLA_U32),
-        key(c"fmr_flush_trigger", bindings::NLA_U32),
-        key(c"fmr_cache", bindings::NLA_U32),
-        key(c"ntx", bindings::NLA_U16),
-        key(c"conns_per_peer", bindings::NLA_U16),
-        key(c"timeout", bindings::NLA_U32),
-        key(c"tos", bindings::NLA_S16),
-    ],
-};
-
-/// Appends the tunables to `message`, in the order that `lnetctl` has always printed them.
-///
-/// # Safety
-///
-/// `message` must be a netlink message under construction.
-pub(super) unsafe fn put(
-    message: *mut bindings::sk_buff,
-    lnd: &LndTunables,
-    timeout: Option<u32>,
-) -> Result {
-    let put = |attribute, value: &[u8]| {
-        // SAFETY: The caller's promise. The value is copied.
-        to_result(unsafe {
-            bindings::nla_put(message, attribute, value.len() as c_int, value.as_ptr().cast())
-        })
-    };
-    put(HIGH_WATER, &lnd.lnd_peercredits_hiw.to_ne_bytes())?;
-    put(MAP_ON_DEMAND, &[])?;
-    put(CONCURRENT_SENDS, &lnd.lnd_concurrent_sends.to_ne_bytes())?;
-    put(FMR_POOL_SIZE, &lnd.lnd_fmr_pool_size.to_ne_bytes())?;
-    put(FMR_FLUSH_TRIGGER, &lnd.lnd_fmr_flush_trigger.to_ne_bytes())?;
-    put(FMR_CACHE, &lnd.lnd_fmr_cache.to_ne_bytes())?;
-    put(NTX, &lnd.lnd_ntx.to_ne_bytes())?;
-    put(CONNS_PER_PEER, &lnd.lnd_conns_per_peer.to_ne_bytes())?;
-    timeout.map_or(Ok(()), |timeout| put(TIMEOUT, &timeout.to_ne_bytes()))?;
-    put(TOS, &lnd.lnd_tos.to_ne_bytes())
-}
-
-/// Stores one attribute. A value out of range fails with the tunable's name.
-pub(super) fn set(lnd: &mut LndTunables, attribute: c_int, value: i64) -> Result<(), &'static str> {
-    fn store<T: TryFrom<i64>>(
-        field: &mut T,
-        value: i64,
-        name: &'static str,
-    ) -> Result<(), &'static str> {
-        value.try_into().map(|value| *field = value).map_err(|_| name)
+#[cfg(have_lnd_tos)]
+impl ReleaseFields for LndTunables {
+    fn tos(&self) -> Option<i16> {
+        Some(self.lnd_tos)
     }
-    match attribute {
-        HIGH_WATER => store(&mut lnd.lnd_peercredits_hiw, value, "peercredits_hiw"),
-        CONCURRENT_SENDS => store(&mut lnd.lnd_concurrent_sends, value, "concurrent_sends"),
-        FMR_POOL_SIZE => store(&mut lnd.lnd_fmr_pool_size, value, "fmr_pool_size"),
-        FMR_FLUSH_TRIGGER => store(&mut lnd.lnd_fmr_flush_trigger, value, "fmr_flush_trigger"),
-        FMR_CACHE => store(&mut lnd.lnd_fmr_cache, value, "fmr_cache"),
-        NTX => store(&mut lnd.lnd_ntx, value, "ntx"),
-        CONNS_PER_PEER if value > i8::MAX.into() => Err("conns_per_peer"),
-        CONNS_PER_PEER => store(&mut lnd.lnd_conns_per_peer, value, "conns_per_peer"),
-        TOS if !(-1..=255).contains(&value) => Err("tos"),
-        TOS => store(&mut lnd.lnd_tos, value, "tos"),
-        // Exported files carry `map_on_demand` and `timeout`, which only the module's options set.
-        _ => Ok(()),
+
+    fn with_timeout_and_tos(self, lnd_timeout: u32, lnd_tos: i16) -> Self {
+        Self { lnd_timeout, lnd_tos, ..self }
+    }
+}
+
+#[cfg(not(have_lnd_tos))]
+impl ReleaseFields for LndTunables {
+    fn tos(&self) -> Option<i16> {
+        None
+    }
+
+    fn with_timeout_and_tos(self, _: u32, _: i16) -> Self {
+        self
     }
 }

@@ -41,7 +41,7 @@ counters! {
     Dropped = "dropped",
 }
 
-kernel::static_assert!(ALL.len() <= bindings::C_COUNTERS as usize);
+const _: () = assert!(ALL.len() <= bindings::C_COUNTERS as usize);
 
 impl Counter {
     pub(crate) fn add(self, delta: isize) {
@@ -50,7 +50,7 @@ impl Counter {
     }
 
     pub(crate) fn sum(self) -> isize {
-        (0..kernel::cpu::nr_cpu_ids())
+        (0..sys::cpu_ids())
             // SAFETY: `cpu` is below `nr_cpu_ids`.
             .filter(|cpu| unsafe { bindings::c_cpu_possible(*cpu) })
             // SAFETY: The counter is within the C array, and a possible CPU has one.

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Text files in debugfs.
-//!
-//! The `kernel` crate's files do not pin the module, so closing one after an unload would call
-//! into freed memory.
+//! Text files in debugfs. An open file pins the module.
 
 use core::{ffi::CStr, fmt};
 
-use kernel::{error::from_result, prelude::*, sync::Arc, uaccess::UserSlice};
+use bindings::ffi::{c_int, c_void};
+use sys::{box_dyn, error::to_status, prelude::*};
 
 /// The longest command that a file takes.
 const MAX_COMMAND: usize = 256;
@@ -30,7 +28,7 @@ pub(crate) trait File: Send + Sync {
 /// The private data of each file in `dentry` points to one of `files`.
 pub(crate) struct Folder {
     dentry: *mut bindings::dentry,
-    files: KVec<KBox<Arc<dyn File>>>,
+    files: Vec<Box<Box<dyn File>>>,
 }
 
 // SAFETY: debugfs does its own locking, and `File` is `Send` and `Sync`.
@@ -43,17 +41,17 @@ impl Folder {
     pub(crate) fn new(name: &CStr) -> Self {
         // SAFETY: `name` is a C string. Every debugfs call accepts the error pointer of a failure.
         let dentry =
-            unsafe { bindings::debugfs_create_dir(name.as_char_ptr(), core::ptr::null_mut()) };
-        Self { dentry, files: KVec::new() }
+            unsafe { bindings::debugfs_create_dir(name.as_ptr().cast(), core::ptr::null_mut()) };
+        Self { dentry, files: Vec::new() }
     }
 
-    pub(crate) fn add(&mut self, name: &CStr, mode: u16, file: Arc<dyn File>) -> Result {
-        self.files.push(KBox::new(file, GFP_KERNEL)?, GFP_KERNEL)?;
-        let data: *const Arc<dyn File> = &**self.files.last().ok_or(ENOMEM)?;
+    pub(crate) fn add(&mut self, name: &CStr, mode: u16, file: impl File + 'static) -> Result {
+        self.files.push(Box::new(box_dyn!(file => dyn File)?)?)?;
+        let data: *const Box<dyn File> = &**self.files.last().ok_or(ENOMEM)?;
         // SAFETY: `data` is boxed, and is freed only after `drop` has removed the file.
         unsafe {
             bindings::c_debugfs_create_file(
-                name.as_char_ptr(),
+                name.as_ptr().cast(),
                 mode,
                 self.dentry,
                 data.cast_mut().cast(),
@@ -66,7 +64,7 @@ impl Folder {
 impl Drop for Folder {
     fn drop(&mut self) {
         // SAFETY: `dentry` is from `debugfs_create_dir`.
-        unsafe { bindings::debugfs_remove(self.dentry) }
+        unsafe { bindings::c_debugfs_remove_recursive(self.dentry) }
     }
 }
 
@@ -85,7 +83,7 @@ impl fmt::Write for Sequence {
 /// `sequence` must be from `o2ib_debugfs_open`, with debugfs holding off the file's removal.
 unsafe extern "C" fn show(sequence: *mut bindings::seq_file, _: *mut c_void) -> c_int {
     // SAFETY: By the caller's promise and the invariant of `Folder`.
-    let file = unsafe { &*(*sequence).private.cast::<Arc<dyn File>>() };
+    let file = unsafe { &*(*sequence).private.cast::<Box<dyn File>>() };
     file.show(&mut Sequence(sequence)).map_or(EIO.to_errno(), |()| 0)
 }
 
@@ -112,12 +110,19 @@ unsafe extern "C" fn o2ib_debugfs_write(
     _position: *mut i64,
 ) -> isize {
     // SAFETY: By the invariant of `Folder`; debugfs holds off the removal during this call.
-    let file = unsafe { &*bindings::c_file_inode_private(file).cast::<Arc<dyn File>>() };
-    from_result(|| {
+    let file = unsafe { &*bindings::c_file_inode_private(file).cast::<Box<dyn File>>() };
+    let stored = to_status(|| {
         let mut command = [0; MAX_COMMAND];
         let command = command.get_mut(..len).ok_or(E2BIG)?;
-        UserSlice::new(UserPtr::from_ptr(text), len).reader().read_slice(command)?;
-        file.store(core::str::from_utf8(command)?)?;
-        Ok(len as isize)
-    })
+        // SAFETY: `command` is `len` long, and the call checks the user's address.
+        if unsafe { bindings::c_copy_from_user(command.as_mut_ptr().cast(), text, len) } != 0 {
+            return Err(EFAULT);
+        }
+        file.store(core::str::from_utf8(command).map_err(|_| EINVAL)?)
+    });
+    if stored < 0 {
+        stored as isize
+    } else {
+        len as isize
+    }
 }

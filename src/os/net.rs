@@ -2,9 +2,10 @@
 
 //! Network namespaces, and the state of their interfaces.
 
-use core::{net::Ipv4Addr, ptr::NonNull};
+use core::{cell::UnsafeCell, net::Ipv4Addr, ptr::NonNull};
 
-use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
+use bindings::ffi::{c_int, c_ulong, c_void};
+use sys::{box_dyn, error::to_result, prelude::*};
 
 /// A network namespace.
 ///
@@ -50,8 +51,10 @@ impl Namespace {
         // SAFETY: The namespace is alive. `ip_dev_find` returns null or a counted device.
         unsafe {
             let device = bindings::c_ip_dev_find(net, address);
-            let live = !device.is_null()
-                && bindings::c_netif_running(device)
+            if device.is_null() {
+                return false;
+            }
+            let live = bindings::c_netif_running(device)
                 && bindings::c_netif_oper_up(device)
                 && bindings::c_netif_carrier_ok(device)
                 // `ip_dev_find` also consults routes, which outlive the notice of a removal.
@@ -70,9 +73,9 @@ impl Drop for Namespace {
 }
 
 /// Hears that some interface or IPv4 address, in some namespace, has changed.
-pub(crate) trait Observer: Send + Sync {
+pub(crate) trait Observer: Send + Sync + 'static {
     /// Called under RTNL.
-    fn network_changed(self: Arc<Self>);
+    fn network_changed(&self);
 }
 
 type Registration = unsafe extern "C" fn(*mut bindings::notifier_block) -> c_int;
@@ -82,12 +85,12 @@ type Registration = unsafe extern "C" fn(*mut bindings::notifier_block) -> c_int
 /// `block` stays in place while it is registered.
 #[repr(C)]
 struct Notifier {
-    block: Opaque<bindings::notifier_block>,
-    observer: Arc<dyn Observer>,
+    block: UnsafeCell<bindings::notifier_block>,
+    observer: Box<dyn Observer>,
 }
 
 struct Subscription {
-    notifier: KBox<Notifier>,
+    notifier: Box<Notifier>,
     unregister: Registration,
 }
 
@@ -101,12 +104,13 @@ impl Subscription {
     ///
     /// The two functions must be those of one notifier chain.
     unsafe fn new(
-        observer: Arc<dyn Observer>,
+        observer: impl Observer,
         register: Registration,
         unregister: Registration,
     ) -> Result<Self> {
         let block = bindings::notifier_block { notifier_call: Some(notify), ..Default::default() };
-        let notifier = KBox::new(Notifier { block: Opaque::new(block), observer }, GFP_KERNEL)?;
+        let observer = box_dyn!(observer => dyn Observer)?;
+        let notifier = Box::new(Notifier { block: UnsafeCell::new(block), observer })?;
         // SAFETY: The box stays until `drop` has unregistered it.
         to_result(unsafe { register(core::ptr::from_ref(&*notifier).cast_mut().cast()) })?;
         Ok(Self { notifier, unregister })
@@ -129,7 +133,7 @@ unsafe extern "C" fn notify(
     _: *mut c_void,
 ) -> c_int {
     // SAFETY: The caller's promise.
-    unsafe { &*block.cast::<Notifier>() }.observer.clone().network_changed();
+    unsafe { &*block.cast::<Notifier>() }.observer.network_changed();
     bindings::NOTIFY_DONE as c_int
 }
 
@@ -140,7 +144,7 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub(crate) fn new(observer: Arc<dyn Observer>) -> Result<Self> {
+    pub(crate) fn new(observer: impl Observer + Clone) -> Result<Self> {
         // SAFETY: Each pair of functions belongs to one chain.
         unsafe {
             Ok(Self {

@@ -2,9 +2,12 @@
 
 //! The module's options, which `bindings/options.h` declares.
 
-use kernel::prelude::*;
-
-use super::log;
+use bindings::ffi::{c_char, c_int, c_void};
+use sys::{
+    error::{to_result, to_status},
+    log,
+    prelude::*,
+};
 
 macro_rules! options {
     ($($name:ident: $type:ty,)*) => {$(
@@ -51,7 +54,7 @@ options! {
 pub(crate) fn ipif_name() -> &'static core::ffi::CStr {
     // SAFETY: The option is read-only, so this string is fixed before the module starts, and is
     // freed after it has stopped.
-    unsafe { core::ffi::CStr::from_char_ptr(bindings::o2ib_options.ipif_name) }
+    unsafe { core::ffi::CStr::from_ptr(bindings::o2ib_options.ipif_name.cast()) }
 }
 
 /// Refuses a `tos` that is out of range when the module is loaded, as C does.
@@ -61,16 +64,16 @@ pub(crate) fn ipif_name() -> &'static core::ffi::CStr {
 /// `text` must be a C string, and nothing else may be using the option.
 #[no_mangle]
 unsafe extern "C" fn o2ib_set_tos(text: *const c_char, _parameter: *const c_void) -> c_int {
-    kernel::error::from_result(|| {
+    to_status(|| {
         let mut tos = 0;
         // SAFETY: `text` is a C string, and `tos` is valid for writes.
-        kernel::error::to_result(unsafe { bindings::kstrtoint(text, 0, &mut tos) })?;
+        to_result(unsafe { bindings::kstrtoint(text, 0, &mut tos) })?;
         if !(-1..=255).contains(&tos) {
-            log::always!(pr_err, "tos={tos} is invalid: it must be from -1 to 255");
+            log::always!(Error, "tos={tos} is invalid: it must be from -1 to 255");
             return Err(ERANGE);
         }
         // SAFETY: Nothing else is using the option.
         unsafe { bindings::o2ib_options.tos = tos };
-        Ok(0)
+        Ok(())
     })
 }

@@ -2,14 +2,30 @@
 
 //! Pages of our own.
 
-use kernel::{
-    page::{Page, PAGE_SIZE},
-    prelude::*,
-};
+use core::ptr::NonNull;
 
-use super::{counters::Counter, Pages, Span};
+use sys::prelude::*;
 
-const PAGE: u32 = PAGE_SIZE as u32;
+use super::{counters::Counter, Pages, Span, PAGE_SIZE};
+
+/// # Invariants
+///
+/// The page is ours to free.
+struct Page(NonNull<bindings::page>);
+
+impl Page {
+    fn zeroed() -> Result<Self> {
+        // SAFETY: No preconditions.
+        NonNull::new(unsafe { bindings::c_alloc_zeroed_page() }).map(Self).ok_or(ENOMEM)
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::c_free_page(self.0.as_ptr()) }
+    }
+}
 
 /// A buffer in pages that were allocated one by one.
 ///
@@ -18,13 +34,13 @@ const PAGE: u32 = PAGE_SIZE as u32;
 /// Each of `vectors` lies within one of `pages`, and their lengths add up to `skip + len`.
 #[derive(Default)]
 pub(crate) struct PageBuffer {
-    pages: KVec<Page>,
-    vectors: KVec<bindings::bio_vec>,
+    pages: Vec<Page>,
+    vectors: Vec<bindings::bio_vec>,
     skip: u32,
     len: u32,
 }
 
-// SAFETY: The pointers in `vectors` are to `pages`, which are `Send`.
+// SAFETY: The pointers in `vectors` are to `pages`, which any thread may use or free.
 unsafe impl Send for PageBuffer {}
 
 impl PageBuffer {
@@ -32,12 +48,12 @@ impl PageBuffer {
     pub(crate) fn new(len: u32, start: impl Fn(usize) -> u32) -> Result<Self> {
         let mut buffer = Self::default();
         while buffer.len < len {
-            let page = Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?;
-            let bv_page = page.as_ptr();
-            let bv_offset = start(buffer.pages.len()) % PAGE;
-            let bv_len = PAGE.wrapping_sub(bv_offset).min(len.wrapping_sub(buffer.len));
-            buffer.pages.push(page, GFP_KERNEL)?;
-            buffer.vectors.push(bindings::bio_vec { bv_page, bv_len, bv_offset }, GFP_KERNEL)?;
+            let page = Page::zeroed()?;
+            let bv_page = page.0.as_ptr();
+            let bv_offset = start(buffer.pages.len()) % PAGE_SIZE;
+            let bv_len = PAGE_SIZE.wrapping_sub(bv_offset).min(len.wrapping_sub(buffer.len));
+            buffer.pages.push(page)?;
+            buffer.vectors.push(bindings::bio_vec { bv_page, bv_len, bv_offset })?;
             buffer.len = buffer.len.wrapping_add(bv_len);
         }
         Ok(buffer)
@@ -62,7 +78,7 @@ unsafe impl Pages for PageBuffer {
 /// A sink that can be received into gapless stand-in pages, and copied into place afterwards.
 pub(crate) struct Bounce<P> {
     inner: P,
-    stand_in: Option<KBox<PageBuffer>>,
+    stand_in: Option<Box<PageBuffer>>,
 }
 
 impl<P: Pages> Bounce<P> {
@@ -77,7 +93,7 @@ impl<P: Pages> Bounce<P> {
     /// Switches to stand-in pages.
     pub(crate) fn divert(&mut self) -> Result {
         let buffer = PageBuffer::new(self.inner.span().len(), |_| 0)?;
-        self.stand_in = Some(KBox::new(buffer, GFP_KERNEL)?);
+        self.stand_in = Some(Box::new(buffer)?);
         Counter::Bounces.add(1);
         Ok(())
     }

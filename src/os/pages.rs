@@ -4,7 +4,11 @@
 
 use core::mem::MaybeUninit;
 
-use kernel::prelude::*;
+use bindings::ffi::c_int;
+use sys::prelude::*;
+
+/// Regions are loaded in pages of this size, which every provider supports.
+pub(crate) const PAGE_SIZE: u32 = bindings::C_PAGE_SIZE;
 
 /// Something whose pages a device may be given.
 ///
@@ -22,9 +26,6 @@ pub(crate) struct DeviceMemory {
     pub(crate) map: ListOperation,
     pub(crate) unmap: ListOperation,
 }
-
-/// A counted reference to the device that DMA is mapped for.
-pub(crate) type DmaDevice = kernel::sync::aref::ARef<kernel::device::Device>;
 
 type ListOperation = unsafe extern "C" fn(
     *mut bindings::device,
@@ -48,9 +49,6 @@ pub(crate) struct Span<'a> {
 
 impl<'a> Span<'a> {
     pub(crate) const EMPTY: Self = Self { vectors: &[], skip: 0, len: 0, device_memory: None };
-
-    /// Gaps are judged in the page size that regions are loaded with.
-    pub(crate) const GRAIN: u32 = 4096;
 
     /// # Safety
     ///
@@ -93,7 +91,7 @@ impl<'a> Span<'a> {
         let mut previous_end = None;
         self.pieces().any(|piece| {
             let end = piece.bv_offset.wrapping_add(piece.bv_len);
-            previous_end.replace(end).is_some_and(|end| (end | piece.bv_offset) % Self::GRAIN != 0)
+            previous_end.replace(end).is_some_and(|end| (end | piece.bv_offset) % PAGE_SIZE != 0)
         })
     }
 

@@ -4,7 +4,7 @@
 
 use core::cell::UnsafeCell;
 
-use kernel::prelude::*;
+use sys::prelude::*;
 
 use super::{Device, Direction};
 
@@ -13,7 +13,7 @@ pub(super) const LEN: usize = 4096;
 
 /// A buffer that is mapped for one direction. It does not know when the device is using it.
 pub(super) struct Buffer {
-    memory: KBox<UnsafeCell<[u8; LEN]>>,
+    memory: Box<UnsafeCell<[u8; LEN]>>,
     pub(super) address: u64,
     direction: bindings::dma_data_direction,
 }
@@ -21,7 +21,12 @@ pub(super) struct Buffer {
 impl Buffer {
     /// The mapping lasts until `unmap`.
     pub(super) fn new(device: &Device, direction: Direction) -> Result<Self> {
-        let memory = KBox::<UnsafeCell<[u8; LEN]>>::zeroed(GFP_KERNEL)?;
+        let mut memory = Box::<UnsafeCell<[u8; LEN]>>::new_uninit()?;
+        // SAFETY: The room is ours, and zeros are valid bytes. In place, to spare the stack.
+        let memory = unsafe {
+            memory.as_mut_ptr().write_bytes(0, 1);
+            memory.assume_init()
+        };
         let (device, direction) = (device.as_raw(), direction.as_raw());
         // SAFETY: The memory is from kmalloc, and `LEN` long.
         let address =

@@ -4,25 +4,19 @@
 
 use core::{net::SocketAddrV4, ptr::NonNull};
 
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full},
-        Arc, ArcBorrow, UniqueArc,
-    },
-};
+use bindings::ffi::{c_int, c_ulong, c_void};
+use sys::{box_dyn, error::to_result, prelude::*, without_io, AtomicU64};
 
 use super::{created, Completion};
-use crate::os::{net::Namespace, without_io};
+use crate::os::net::Namespace;
 
 /// The owner of a connection. Both calls come in process context, and may sleep.
-pub(crate) trait Endpoint: Send + Sync {
+pub(crate) trait Endpoint: Send + Sync + 'static {
     /// The last [`CmId`] must not be dropped here, nor under a lock that this takes.
-    fn cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>, handler: &Handler<'_>);
+    fn cm_event(&self, event: CmEvent<'_>, handler: &Handler<'_>);
 
     /// The queues must not be destroyed here, nor under a lock that this takes.
-    fn completion(self: ArcBorrow<'_, Self>, completion: Completion);
+    fn completion(&self, completion: Completion);
 }
 
 /// An event on a connection. Errors are negative error numbers.
@@ -53,26 +47,31 @@ pub(crate) struct Retries {
 
 /// What an id is good for. It only moves forward, except when making a queue pair fails.
 mod state {
-    pub(super) const UNRESOLVED: u32 = 0;
+    pub(super) const UNRESOLVED: u64 = 0;
     /// Its device and route are fixed.
-    pub(super) const RESOLVED: u32 = 1;
-    pub(super) const CREATING: u32 = 2;
-    pub(super) const HAS_QUEUE_PAIR: u32 = 3;
+    pub(super) const RESOLVED: u64 = 1;
+    pub(super) const CREATING: u64 = 2;
+    pub(super) const HAS_QUEUE_PAIR: u64 = 3;
     /// It has connected or accepted.
-    pub(super) const CALLED: u32 = 4;
-    pub(super) const DISCONNECTED: u32 = 5;
+    pub(super) const CALLED: u64 = 4;
+    pub(super) const DISCONNECTED: u64 = 5;
 }
 
 /// What the id's context points to.
 pub(super) struct Context {
-    pub(super) endpoint: Arc<dyn Endpoint>,
-    state: Atomic<u32>,
+    pub(super) endpoint: Box<dyn Endpoint>,
+    state: AtomicU64,
     passive: bool,
 }
 
 impl Context {
-    fn advance(&self, from: u32, to: u32) -> Result {
-        self.state.cmpxchg(from, to, Full).map(|_| ()).map_err(|_| EINVAL)
+    fn new(endpoint: impl Endpoint, passive: bool) -> Result<Box<Self>> {
+        let state = AtomicU64::new(if passive { state::RESOLVED } else { state::UNRESOLVED });
+        Box::new(Self { endpoint: box_dyn!(endpoint => dyn Endpoint)?, state, passive })
+    }
+
+    fn advance(&self, from: u64, to: u64) -> Result {
+        self.state.replace_if(from, to).then_some(()).ok_or(EINVAL)
     }
 }
 
@@ -82,7 +81,7 @@ impl Context {
 /// `drop` destroys it.
 struct Owned {
     raw: NonNull<bindings::rdma_cm_id>,
-    context: KBox<Context>,
+    context: Box<Context>,
 }
 
 // SAFETY: Any thread may use an id. `Context::state` keeps apart the calls that must not overlap.
@@ -106,18 +105,14 @@ pub(crate) struct Dialler(CmId);
 
 impl CmId {
     /// An id to dial with.
-    pub(crate) fn new(
-        namespace: &Namespace,
-        endpoint: Arc<dyn Endpoint>,
-    ) -> Result<(Self, Dialler)> {
-        let context = Context { endpoint, state: Atomic::new(state::UNRESOLVED), passive: false };
-        let context = KBox::new(context, GFP_KERNEL)?;
+    pub(crate) fn new(namespace: &Namespace, endpoint: impl Endpoint) -> Result<(Self, Dialler)> {
+        let context = Context::new(endpoint, false)?;
         let pointer = core::ptr::from_ref(&*context).cast_mut().cast();
         // SAFETY: The namespace is alive, and `Owned` keeps the context for as long as the id.
         let raw = created(unsafe {
             bindings::c_rdma_create_id(namespace.as_raw(), Some(handle), pointer)
         })?;
-        let id = Self(Arc::new(Owned { raw, context }, GFP_KERNEL)?);
+        let id = Self(Arc::new(Owned { raw, context })?);
         Ok((id.clone(), Dialler(id)))
     }
 
@@ -128,18 +123,19 @@ impl CmId {
     /// Must be called once, from that request's handler, which must return 0 if this succeeds.
     pub(super) unsafe fn adopt(
         raw: NonNull<bindings::rdma_cm_id>,
-        endpoint: Arc<dyn Endpoint>,
+        endpoint: impl Endpoint,
     ) -> Result<Self> {
-        let context = Context { endpoint, state: Atomic::new(state::RESOLVED), passive: true };
-        let context = KBox::new(context, GFP_KERNEL)?;
+        let context = Context::new(endpoint, true)?;
         // Nothing may fail once `Owned` exists: dropping it here would wait for this handler.
-        let slot = UniqueArc::new_uninit(GFP_KERNEL)?;
-        // SAFETY: The handler's mutex is held, so no event reads these fields.
-        unsafe {
-            (*raw.as_ptr()).context = core::ptr::from_ref(&*context).cast_mut().cast();
-            (*raw.as_ptr()).event_handler = Some(handle);
-        }
-        Ok(Self(slot.write(Owned { raw, context }).into()))
+        let owned = Arc::new_with(|| {
+            // SAFETY: The handler's mutex is held, so no event reads these fields.
+            unsafe {
+                (*raw.as_ptr()).context = core::ptr::from_ref(&*context).cast_mut().cast();
+                (*raw.as_ptr()).event_handler = Some(handle);
+            }
+            Owned { raw, context }
+        });
+        owned.map(Self)
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::rdma_cm_id {
@@ -155,7 +151,7 @@ impl CmId {
         self.context().advance(state::RESOLVED, state::CREATING)?;
         let result = create();
         let next = if result.is_ok() { state::HAS_QUEUE_PAIR } else { state::RESOLVED };
-        self.context().state.xchg(next, Full);
+        self.context().state.swap(next);
         result
     }
 
@@ -165,7 +161,7 @@ impl CmId {
         // is not held longer because an iWARP disconnect waits for the handler.
         unsafe {
             bindings::rdma_lock_handler(self.as_raw());
-            self.context().state.xchg(state::DISCONNECTED, Full);
+            self.context().state.swap(state::DISCONNECTED);
             bindings::rdma_unlock_handler(self.as_raw());
             bindings::rdma_disconnect(self.as_raw());
         }
@@ -242,7 +238,7 @@ impl<'a> Handler<'a> {
 
     /// The path record, once it is fixed. iWARP has none.
     fn path(&self) -> Option<NonNull<bindings::sa_path_rec>> {
-        let resolved = self.context.state.load(Acquire) != state::UNRESOLVED;
+        let resolved = self.context.state.load() != state::UNRESOLVED;
         // SAFETY: The id is alive.
         let path = resolved.then(|| unsafe { (*self.raw).route.path_rec })?;
         NonNull::new(path)
@@ -335,6 +331,6 @@ unsafe extern "C" fn handle(
         other => CmEvent::Other(other),
     };
 
-    without_io(|| context.endpoint.as_arc_borrow().cm_event(event, &handler));
+    without_io(|| context.endpoint.cm_event(event, &handler));
     0
 }

@@ -4,10 +4,11 @@
 
 use core::{ffi::CStr, ptr::NonNull};
 
-use kernel::{prelude::*, sync::Arc};
+use bindings::ffi::c_char;
+use sys::{prelude::*, Loan};
 
 use super::{created, MAX_PAGES};
-use crate::os::{DmaDevice, Loan};
+use crate::os::DmaDevice;
 
 /// One port of an RDMA device.
 ///
@@ -48,7 +49,7 @@ impl Device {
     pub(crate) fn hold_dma_device(&self) -> Option<DmaDevice> {
         let device = NonNull::new(self.dma_device())?;
         // SAFETY: The RDMA device holds a reference to it.
-        Some(unsafe { kernel::device::Device::get_device(device.as_ptr().cast()) })
+        Some(unsafe { DmaDevice::get(device) })
     }
 
     fn attributes(&self) -> &bindings::ib_device_attr {
@@ -82,19 +83,20 @@ impl Device {
     /// Whether one fast registration can cover any message.
     pub(crate) fn can_register(&self) -> bool {
         let attributes = self.attributes();
-        attributes.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0
+        attributes.device_cap_flags & u64::from(bindings::C_DEVICE_MEM_MGT_EXTENSIONS) != 0
             && attributes.max_fast_reg_page_list_len >= MAX_PAGES
     }
 
     pub(crate) fn can_register_gaps(&self) -> bool {
-        self.attributes().kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0
+        // SAFETY: The attributes are valid for reads.
+        unsafe { bindings::c_ib_can_register_gaps(self.attributes()) }
     }
 
     /// From the core's cache: asking a RoCE device takes RTNL.
     pub(crate) fn is_port_active(&self) -> bool {
         let mut state = bindings::IB_PORT_DOWN;
         // SAFETY: The device is alive, and `state` is valid for writes.
-        unsafe { bindings::ib_get_cached_port_state(self.as_raw(), self.port, &mut state) };
+        unsafe { bindings::c_ib_get_cached_port_state(self.as_raw(), self.port, &mut state) };
         state == bindings::IB_PORT_ACTIVE
     }
 }
@@ -128,7 +130,7 @@ impl Domain {
     pub(crate) fn new(device: Loan<Device>) -> Result<Arc<Self>> {
         // SAFETY: The device is alive.
         let raw = created(unsafe { bindings::c_ib_alloc_pd(device.as_raw()) })?;
-        Ok(Arc::new(Self { raw, device }, GFP_KERNEL)?)
+        Arc::new(Self { raw, device })
     }
 
     pub(crate) fn device(&self) -> &Device {

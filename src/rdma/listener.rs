@@ -3,30 +3,27 @@
 //! Listening on an address, which also reveals and pins its RDMA device.
 
 use core::{
+    cell::UnsafeCell,
     net::{Ipv4Addr, SocketAddrV4},
     ptr::NonNull,
 };
 
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{Arc, ArcBorrow},
-    types::Opaque,
-};
+use bindings::ffi::c_int;
+use sys::{box_dyn, error::to_result, prelude::*, without_io, Lender, Loan};
 
 use super::{
     cm::{private_data, socket_address},
     created, CmId, Device, Endpoint, Handler,
 };
-use crate::os::{net::Namespace, without_io, Lender, Loan};
+use crate::os::net::Namespace;
 
 /// The owner of a listener. It must not drop the listener in these calls, nor under a lock that
 /// they take.
-pub(crate) trait Receptionist: Send + Sync {
+pub(crate) trait Receptionist: Send + Sync + 'static {
     /// Somebody is dialling. A call that is not adopted is refused.
-    fn call(self: ArcBorrow<'_, Self>, call: &mut Call<'_>);
+    fn call(&self, call: &mut Call<'_>);
 
-    fn event(self: ArcBorrow<'_, Self>, event: ListenerEvent);
+    fn event(&self, event: ListenerEvent);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,8 +39,8 @@ pub(crate) enum ListenerEvent {
 /// What the id's context, and the device's event handler, point to.
 #[repr(C)]
 struct Context {
-    events: Opaque<bindings::ib_event_handler>,
-    receptionist: Arc<dyn Receptionist>,
+    events: UnsafeCell<bindings::ib_event_handler>,
+    receptionist: Box<dyn Receptionist>,
 }
 
 /// # Invariants
@@ -51,7 +48,7 @@ struct Context {
 /// `raw` is a live id whose context is `context`.
 struct Id {
     raw: NonNull<bindings::rdma_cm_id>,
-    context: KBox<Context>,
+    context: Box<Context>,
 }
 
 impl Drop for Id {
@@ -80,10 +77,10 @@ impl Listener {
     pub(crate) fn bind(
         namespace: &Namespace,
         address: SocketAddrV4,
-        receptionist: Arc<dyn Receptionist>,
+        receptionist: impl Receptionist,
     ) -> Result<Self> {
-        let context = Context { events: Opaque::new(Default::default()), receptionist };
-        let context = KBox::new(context, GFP_KERNEL)?;
+        let receptionist = box_dyn!(receptionist => dyn Receptionist)?;
+        let context = Box::new(Context { events: UnsafeCell::default(), receptionist })?;
         let pointer = core::ptr::from_ref(&*context).cast_mut();
         // SAFETY: The namespace is alive, and `Id` keeps the context for as long as the id.
         let raw = created(unsafe {
@@ -95,7 +92,8 @@ impl Listener {
         // SAFETY: The id is new, and copies the address.
         to_result(unsafe { bindings::rdma_bind_addr(raw.as_ptr(), (&raw mut address).cast()) })?;
         // SAFETY: Binding has fixed these fields. A wildcard or loopback address leaves no device.
-        let (device, port) = unsafe { ((*raw.as_ptr()).device, (*raw.as_ptr()).port_num) };
+        let (device, port) =
+            unsafe { ((*raw.as_ptr()).device, bindings::c_rdma_port_num(raw.as_ptr())) };
         // SAFETY: `Self` drops the lender before the id.
         let port = unsafe { Device::new(NonNull::new(device).ok_or(ENODEV)?, port) };
         let lender = Lender::new(port)?;
@@ -169,7 +167,7 @@ impl<'a> Call<'a> {
     }
 
     /// Gives the call's id to `endpoint`, which must keep it beyond this handler.
-    pub(crate) fn adopt(&mut self, endpoint: Arc<dyn Endpoint>) -> Result<CmId> {
+    pub(crate) fn adopt(&mut self, endpoint: impl Endpoint) -> Result<CmId> {
         if self.adopted {
             return Err(EINVAL);
         }
@@ -195,7 +193,7 @@ unsafe extern "C" fn handle(
 ) -> c_int {
     // SAFETY: A request inherits the listener's context, and holds its mutex.
     let (context, kind) = unsafe { (&*(*id).context.cast::<Context>(), (*event).event) };
-    let receptionist = context.receptionist.as_arc_borrow();
+    let receptionist = &context.receptionist;
     match (kind, NonNull::new(id)) {
         (bindings::RDMA_CM_EVENT_CONNECT_REQUEST, Some(raw)) => {
             // SAFETY: A request uses `conn`, whose data lives as long as the event.
@@ -226,7 +224,7 @@ unsafe extern "C" fn handle_device_event(
 ) {
     // SAFETY: The caller's promise.
     let (context, kind) = unsafe { (&*handler.cast::<Context>(), (*event).event) };
-    context.receptionist.as_arc_borrow().event(match kind {
+    context.receptionist.event(match kind {
         bindings::IB_EVENT_DEVICE_FATAL => ListenerEvent::DeviceFatal,
         bindings::IB_EVENT_PORT_ACTIVE | bindings::IB_EVENT_PORT_ERR => ListenerEvent::PortChanged,
         _ => return,

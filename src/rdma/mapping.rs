@@ -4,7 +4,8 @@
 
 use core::mem::{self, ManuallyDrop};
 
-use kernel::{prelude::*, sync::Arc};
+use bindings::ffi::c_int;
+use sys::prelude::*;
 
 use super::{
     queue_pair::{Invalidation, Life, QueuePair},
@@ -12,7 +13,7 @@ use super::{
     region::fingerprint,
     Device, Region, MAX_PAGES,
 };
-use crate::os::{counters::Counter, trace, DeviceMemory, Pages, Span};
+use crate::os::{counters::Counter, trace, DeviceMemory, Pages, Span, PAGE_SIZE};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
@@ -30,12 +31,12 @@ impl Direction {
 }
 
 /// What a mapping needs beyond its pages. It is kept apart so that a message stays small to move.
-pub(crate) struct Table(KBox<Dma>);
+pub(crate) struct Table(Box<Dma>);
 
 impl Table {
     pub(crate) fn new() -> Result<Self> {
         let dma = Dma {
-            list: KVVec::from_elem(Default::default(), MAX_PAGES as usize, GFP_KERNEL)?,
+            list: Vec::from_fn(MAX_PAGES as usize, || Ok(Default::default()))?,
             entries: 0,
             runs: 0,
             direction: Direction::ToDevice,
@@ -44,7 +45,7 @@ impl Table {
             last_chain: 0,
             region: None,
         };
-        Ok(Self(KBox::new(dma, GFP_KERNEL)?))
+        Ok(Self(Box::new(dma)?))
     }
 
     /// Describes `span`, and returns the number of entries.
@@ -76,7 +77,7 @@ pub(super) enum Registration {
 /// `region`. In a [`Table`], nothing is mapped and there is no `region`.
 pub(super) struct Dma {
     /// Long enough for any message.
-    list: KVVec<bindings::scatterlist>,
+    list: Vec<bindings::scatterlist>,
     entries: c_int,
     runs: usize,
     pub(super) direction: Direction,
@@ -117,7 +118,7 @@ impl Dma {
     /// # Safety
     ///
     /// `device` must be that of `queue`, and must no longer be able to reach the pages.
-    unsafe fn unmap(mut self: KBox<Self>, device: &Device) -> Table {
+    unsafe fn unmap(&mut self, device: &Device) {
         let (list, direction) = (self.list.as_mut_ptr(), self.direction.as_raw());
         // SAFETY: This mirrors the call that mapped the entries, with their original count.
         unsafe {
@@ -128,7 +129,6 @@ impl Dma {
                 None => bindings::c_ib_dma_unmap_sg(device.as_raw(), list, self.entries, direction),
             }
         }
-        Table(self)
     }
 }
 
@@ -139,7 +139,7 @@ impl Dma {
 /// the region are destroyed. Dropping mapped pages leaks them.
 pub(crate) struct Mapping<P> {
     pages: ManuallyDrop<P>,
-    pub(super) dma: Option<KBox<Dma>>,
+    pub(super) dma: Option<Box<Dma>>,
 }
 
 impl<P: Pages> Mapping<P> {
@@ -270,7 +270,7 @@ impl QueuePair {
         // SAFETY: The runs are mapped for the region's device. By the invariant of `Region`, no
         // request is using it, and no peer can follow its old key to the new pages.
         let loaded = unsafe {
-            bindings::ib_map_mr_sg(region.as_raw(), list, runs, core::ptr::null_mut(), Span::GRAIN)
+            bindings::ib_map_mr_sg(region.as_raw(), list, runs, core::ptr::null_mut(), PAGE_SIZE)
         };
         if loaded != runs {
             return Err(region);
@@ -332,6 +332,7 @@ impl QueuePair {
         // SAFETY: Its chains have completed or will never run, and the region is closed or gone.
         // That is all that verbs offer: `Documentation/architecture.md` lists, as limits, how hfi1
         // and Soft-RoCE fall short of it.
-        Some((unsafe { dma.unmap(device) }, spare))
+        unsafe { dma.unmap(device) };
+        Some((Table(dma), spare))
     }
 }

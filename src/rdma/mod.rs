@@ -14,6 +14,7 @@ mod queue_pair;
 mod queues;
 mod region;
 mod send;
+mod stack;
 
 pub(crate) use cm::{CmEvent, CmId, Endpoint, Handler, Retries};
 pub(crate) use device::{Device, Domain, Name};
@@ -22,15 +23,19 @@ pub(crate) use mapping::{Direction, Mapping, Table};
 pub(crate) use queue_pair::{Completed, Opcode, QueuePair};
 pub(crate) use queues::{Completion, CompletionQueue, Sizes};
 pub(crate) use region::Region;
+pub(crate) use stack::check_stack;
 
 use core::ptr::NonNull;
 
-use kernel::{error::from_err_ptr, prelude::*};
+use sys::prelude::*;
 
-/// The most pages in one message: 1 MiB that starts in the middle of one.
+/// The most pieces in one message: 1 MiB that starts in the middle of a 4 KiB page.
 const MAX_PAGES: u32 = 257;
 
 /// What a verb returned, unless it is an error pointer.
 fn created<T>(pointer: *mut T) -> Result<NonNull<T>> {
-    NonNull::new(from_err_ptr(pointer)?).ok_or(ENOMEM)
+    match i32::try_from(pointer.addr() as isize) {
+        Ok(errno @ Error::MIN..0) => Err(Error::from_errno(errno)),
+        _ => NonNull::new(pointer).ok_or(ENOMEM),
+    }
 }

@@ -4,7 +4,7 @@
 
 use core::mem;
 
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use sys::{error::to_result, prelude::*};
 
 use super::{
     buffer::{self, Buffer},
@@ -71,7 +71,7 @@ pub(crate) struct QueuePair {
     pub(super) serial: Serial,
     pub(super) domain: Option<Arc<Domain>>,
     number: u32,
-    receives: KVec<Receive>,
+    receives: Vec<Receive>,
     receives_posted: u32,
     receives_completed: u32,
     pub(super) sends: SendQueue,
@@ -86,7 +86,7 @@ impl QueuePair {
             serial: Serial::NONE,
             domain: Some(domain.clone()),
             number: 0,
-            receives: KVec::with_capacity(receives, GFP_KERNEL)?,
+            receives: Vec::with_capacity(receives)?,
             receives_posted: 0,
             receives_completed: 0,
             sends: SendQueue::new(sizes, receives)?,
@@ -94,8 +94,7 @@ impl QueuePair {
         // There is room for each buffer, so none is dropped while it is mapped.
         for _ in 0..receives {
             let buffer = Buffer::new(domain.device(), Direction::FromDevice)?;
-            this.receives
-                .push(Receive { buffer, len: Some(0), turn: 0, invalidated: None }, GFP_KERNEL)?;
+            this.receives.push(Receive { buffer, len: Some(0), turn: 0, invalidated: None })?;
         }
         for _ in 0..sizes.send_buffers {
             this.sends.add_buffer(Buffer::new(domain.device(), Direction::ToDevice)?)?;

@@ -4,14 +4,8 @@
 
 use core::ptr::NonNull;
 
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-};
+use bindings::ffi::{c_int, c_void};
+use sys::{error::to_result, prelude::*, AtomicU64};
 
 use super::{created, CmId, Domain};
 
@@ -62,7 +56,7 @@ struct Context {
     id: CmId,
     serial: Serial,
     /// A completion names its work request only by pointing at one of these.
-    entries: KVec<bindings::ib_cqe>,
+    entries: Vec<bindings::ib_cqe>,
 }
 
 /// Dropping this waits for the endpoint's completion handler, and on hfi1 for ordinary work, so it
@@ -73,7 +67,7 @@ struct Context {
 /// `raw` is a live completion queue in `domain`, whose context is `context`.
 pub(crate) struct CompletionQueue {
     raw: NonNull<bindings::ib_cq>,
-    context: KBox<Context>,
+    context: Box<Context>,
     _domain: Arc<Domain>,
 }
 
@@ -122,17 +116,13 @@ impl Queues {
         sizes: &Sizes,
         entries: usize,
     ) -> Result<Self> {
-        static NEXT_SERIAL: Atomic<u64> = Atomic::new(1);
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
         let context = Context {
             id: id.clone(),
-            serial: Serial(NEXT_SERIAL.fetch_add(1, Relaxed)),
-            entries: KVec::from_elem(
-                bindings::ib_cqe { done: Some(completed) },
-                entries,
-                GFP_KERNEL,
-            )?,
+            serial: Serial(NEXT_SERIAL.fetch_increment()),
+            entries: Vec::from_fn(entries, || Ok(bindings::ib_cqe { done: Some(completed) }))?,
         };
-        let context = KBox::new(context, GFP_KERNEL)?;
+        let context = Box::new(context)?;
         let pointer = core::ptr::from_ref(&*context).cast_mut().cast();
         let device = domain.device();
         let vector = sizes.vector.checked_rem(device.completion_vectors()).unwrap_or(0) as c_int;
@@ -222,7 +212,7 @@ unsafe extern "C" fn completed(cq: *mut bindings::ib_cq, wc: *mut bindings::ib_w
             invalidated: invalidates.then(|| (*wc).ex.invalidate_rkey),
         }
     };
-    context.id.context().endpoint.as_arc_borrow().completion(completion);
+    context.id.context().endpoint.completion(completion);
 }
 
 /// Fatal events need nothing here: they flush the posted receives, which the endpoint hears of.

@@ -4,10 +4,10 @@
 
 use core::{mem, ptr::NonNull};
 
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use sys::{error::to_result, prelude::*, without_io};
 
 use super::{created, Domain, MAX_PAGES};
-use crate::os::{counters::Counter, trace, without_io};
+use crate::os::{counters::Counter, trace};
 
 /// A memory region. Dropping it destroys it, and sleeps.
 ///
@@ -20,7 +20,7 @@ pub(crate) struct Region {
     raw: NonNull<bindings::ib_mr>,
     pub(super) domain: Arc<Domain>,
     /// The runs that it is registered for, if it is idle and remembers them. It never grows.
-    pub(super) covers: KVec<(u64, u32)>,
+    pub(super) covers: Vec<(u64, u32)>,
     /// Set only on the way to being dropped.
     deregistered: bool,
 }
@@ -32,8 +32,7 @@ impl Region {
     /// A free region that can cover any message, with or without `gaps`. One that `remembers` what
     /// it has covered can be [reattached](super::QueuePair::reattach).
     pub(crate) fn new(domain: &Arc<Domain>, gaps: bool, remembers: bool) -> Result<Self> {
-        let covers =
-            KVec::with_capacity(if remembers { MAX_PAGES as usize } else { 0 }, GFP_KERNEL)?;
+        let covers = Vec::with_capacity(if remembers { MAX_PAGES as usize } else { 0 })?;
         let kind = if gaps { bindings::IB_MR_TYPE_SG_GAPS } else { bindings::IB_MR_TYPE_MEM_REG };
         // SAFETY: The domain is alive.
         let raw = created(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, MAX_PAGES) })?;

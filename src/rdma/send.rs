@@ -7,7 +7,8 @@
 
 use core::mem;
 
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use bindings::ffi::c_int;
+use sys::{error::to_result, prelude::*};
 
 use super::{
     buffer::{self, Buffer},
@@ -41,14 +42,14 @@ struct SendBuffer {
 }
 
 pub(super) struct SendQueue {
-    buffers: KVec<SendBuffer>,
+    buffers: Vec<SendBuffer>,
     next_buffer: usize,
     /// The staged chain. Neither vector ever grows, so pointers into `elements` stay good.
-    requests: KVec<(Opcode, Request)>,
-    elements: KVec<bindings::ib_sge>,
+    requests: Vec<(Opcode, Request)>,
+    elements: Vec<bindings::ib_sge>,
     gather: usize,
     /// Idle regions, and the chain that invalidates each.
-    pub(super) retiring: KVec<(Region, u64)>,
+    pub(super) retiring: Vec<(Region, u64)>,
     /// The completion entries of unsignalled requests start here. Those of the chains follow.
     first_entry: usize,
     chain_entries: u64,
@@ -66,12 +67,12 @@ impl SendQueue {
     pub(super) fn new(sizes: &Sizes, first_entry: usize) -> Result<Self> {
         let (chain, gather) = (usize::from(sizes.chain), usize::from(sizes.gather));
         Ok(Self {
-            buffers: KVec::with_capacity(sizes.send_buffers.into(), GFP_KERNEL)?,
+            buffers: Vec::with_capacity(sizes.send_buffers.into())?,
             next_buffer: 0,
-            requests: KVec::with_capacity(chain, GFP_KERNEL)?,
-            elements: KVec::with_capacity(chain.saturating_mul(gather), GFP_KERNEL)?,
+            requests: Vec::with_capacity(chain)?,
+            elements: Vec::with_capacity(chain.saturating_mul(gather))?,
             gather,
-            retiring: KVec::with_capacity(chain, GFP_KERNEL)?,
+            retiring: Vec::with_capacity(chain)?,
             first_entry,
             chain_entries: sizes.send_queue.into(),
             posted: 0,
@@ -81,7 +82,7 @@ impl SendQueue {
     }
 
     pub(super) fn add_buffer(&mut self, buffer: Buffer) -> Result {
-        Ok(self.buffers.push(SendBuffer { buffer, chain: Some(0) }, GFP_KERNEL)?)
+        self.buffers.push(SendBuffer { buffer, chain: Some(0) })
     }
 
     pub(super) fn buffers(&self) -> impl Iterator<Item = &Buffer> {
@@ -130,7 +131,7 @@ impl SendQueue {
     }
 
     fn stage(&mut self, opcode: Opcode, request: Request) -> Result {
-        self.requests.push_within_capacity((opcode, request)).map_err(|_| ENOSPC)
+        self.requests.push_within_capacity((opcode, request))
     }
 
     fn stage_invalidation(&mut self, key: u32) -> Result {
@@ -143,9 +144,7 @@ impl SendQueue {
     }
 
     fn add_element(&mut self, addr: u64, length: u32, lkey: u32) -> Result {
-        self.elements
-            .push_within_capacity(bindings::ib_sge { addr, length, lkey })
-            .map_err(|_| ENOSPC)
+        self.elements.push_within_capacity(bindings::ib_sge { addr, length, lkey })
     }
 
     /// A request that gathers the elements from `first` on.
@@ -189,7 +188,7 @@ impl QueuePair {
         }
         region.covers.clear();
         let (key, chain) = (region.key(), self.sends.staging());
-        self.sends.retiring.push_within_capacity((region, chain)).map_err(|_| ENOSPC)?;
+        self.sends.retiring.push_within_capacity((region, chain))?;
         self.sends.stage_invalidation(key)
     }
 

@@ -96,28 +96,33 @@ static struct ib_event_handler *device_handler;
 
 WRAP(void, ib_register_event_handler, struct ib_event_handler *handler)
 {
-	guard(mutex)(&device_handler_lock);
+	mutex_lock(&device_handler_lock);
 	device_handler = handler;
 	__real_ib_register_event_handler(handler);
+	mutex_unlock(&device_handler_lock);
 }
 
 WRAP(void, ib_unregister_event_handler, struct ib_event_handler *handler)
 {
-	guard(mutex)(&device_handler_lock);
+	mutex_lock(&device_handler_lock);
 	device_handler = NULL;
 	__real_ib_unregister_event_handler(handler);
+	mutex_unlock(&device_handler_lock);
 }
 
 /* Writing an ib_event_type to `device_event` delivers it. */
 static int send_device_event(const char *text, const struct kernel_param *parameter)
 {
 	struct ib_event event = { .element.port_num = 1 };
+	int status = -EINVAL;
 
-	guard(mutex)(&device_handler_lock);
-	if (!device_handler || kstrtouint(text, 0, &event.event))
-		return -EINVAL;
-	event.device = device_handler->device;
-	device_handler->handler(device_handler, &event);
-	return 0;
+	mutex_lock(&device_handler_lock);
+	if (device_handler && !kstrtouint(text, 0, &event.event)) {
+		event.device = device_handler->device;
+		device_handler->handler(device_handler, &event);
+		status = 0;
+	}
+	mutex_unlock(&device_handler_lock);
+	return status;
 }
 module_param_call(device_event, send_device_event, NULL, NULL, 0200);

@@ -19,15 +19,31 @@ module_param(longest_queue, uint, 0600);
 
 bool fails(const char *point)
 {
-	guard(spinlock_irqsave)(&lock);
-	if (!sysfs_streq(fail, point) || skip--)
-		return false;
-	/* With no period, this wraps to never. */
-	skip = period - 1;
-	failures++;
-	return true;
+	unsigned long flags;
+	bool now;
+
+	spin_lock_irqsave(&lock, flags);
+	now = sysfs_streq(fail, point) && !skip--;
+	if (now) {
+		/* With no period, this wraps to never. */
+		skip = period - 1;
+		failures++;
+	}
+	spin_unlock_irqrestore(&lock, flags);
+	return now;
 }
 
+#ifdef O2IB_STANDALONE
+WRAP(void *, c_kmalloc, size_t size, gfp_t flags)
+{
+	return size && fails("allocate") ? NULL : __real_c_kmalloc(size, flags);
+}
+
+WRAP(void *, c_kvmalloc, size_t size, gfp_t flags)
+{
+	return size && fails("allocate") ? NULL : __real_c_kvmalloc(size, flags);
+}
+#else
 WRAP(void *, rust_helper_krealloc_node_align, const void *old, size_t size, unsigned long align,
      gfp_t flags, int node)
 {
@@ -43,6 +59,7 @@ WRAP(void *, rust_helper_kvrealloc_node_align, const void *old, size_t size, uns
 		return NULL;
 	return __real_rust_helper_kvrealloc_node_align(old, size, align, flags, node);
 }
+#endif
 
 WRAP(struct workqueue_struct *, c_alloc_workqueue, unsigned int flags)
 {

@@ -4,17 +4,19 @@
 
 mod tunables;
 
-use kernel::{prelude::*, str::CString, sync::Arc};
 use proto::{
     options::{LndTunables, NetTunables},
     wire::{Header, Operation},
     Carrier, Cause, Errno, Health, Nid, Outcome, Seconds,
 };
+use sys::{clock, log, prelude::*, without_io, Loan};
 
 use crate::{
     driver::{self, Driver, Host, Interface, Placement, Receive, Service, Started},
-    lnet::{self, Answer, HealthStatus, Message, Ni, Registration, Request, Starting},
-    os::{clock, log, options, without_io, Loan, Pages},
+    lnet::{
+        self, Answer, HealthStatus, InterfaceName, Message, Ni, Registration, Request, Starting,
+    },
+    os::{modules::Dependency, options, Pages},
 };
 
 /// The fields are dropped in this order.
@@ -23,22 +25,23 @@ pub(crate) struct Module {
     _service: Service<Network>,
 }
 
-impl kernel::Module for Module {
-    fn init(module: &'static ThisModule) -> Result<Self> {
-        check_lnet(module)?;
+impl sys::Module for Module {
+    fn init() -> Result<Self> {
+        check_lnet()?;
         let service = Service::new(c"ko2iblnd")?;
-        let registration = Registration::new(module, O2ib(service.driver.clone()))?;
+        let registration = Registration::new(O2ib(service.driver.clone()))?;
         Ok(Self { _registration: registration, _service: service })
     }
 }
 
 /// LNet's structures change between builds, and its symbols need not carry versions.
-fn check_lnet(module: &ThisModule) -> Result {
+fn check_lnet() -> Result {
     let built_for = (env!("O2IB_LNET_VERSION").as_bytes(), env!("O2IB_LNET_SRCVERSION").as_bytes());
-    let (version, source) = lnet::loaded_version(module)?;
+    let lnet = Dependency::lnet().ok_or(ENOENT)?;
+    let (version, source) = lnet.versions();
     if (version.to_bytes(), source.to_bytes()) != built_for {
         log::always!(
-            pr_err,
+            Error,
             "built for LNet {} (srcversion {}), but {} ({}) is loaded; rebuild this module",
             built_for.0.escape_ascii(),
             built_for.1.escape_ascii(),
@@ -50,29 +53,28 @@ fn check_lnet(module: &ThisModule) -> Result {
     Ok(())
 }
 
-type Arrival = KBox<Receive<Network>>;
+type Arrival = Receive<Network>;
 
 /// What LNet calls.
-struct O2ib(Arc<Driver<Network>>);
+struct O2ib(Driver<Network>);
 
 /// What the driver calls.
 struct Network(Loan<Ni<Arrival>>);
 
 impl lnet::Lnd for O2ib {
     type Interface = Started<Network>;
-    type Sender = Loan<Interface<Network>>;
+    type Sender = Interface<Network>;
     type Receive = Arrival;
 
     fn startup(&self, mut ni: Starting<'_, Arrival>) -> Result<Self::Interface> {
         tunables::settle(&mut ni)?;
-        let nid = choose_address(&mut ni)?;
+        let (nid, name) = choose_address(&mut ni)?;
         let namespace = ni.namespace()?;
-        let name = CString::try_from(ni.interface_name().unwrap_or_default())?;
-        self.0.start(Network(ni.finish()), namespace, nid, &name.to_bytes().escape_ascii())
+        self.0.start(Network(ni.finish()), namespace, nid, &name)
     }
 
     fn sender(interface: &Self::Interface) -> Self::Sender {
-        Loan::clone(interface)
+        Interface::clone(interface)
     }
 
     fn send(interface: &Self::Sender, mut message: Message) {
@@ -85,8 +87,8 @@ impl lnet::Lnd for O2ib {
         }
     }
 
-    fn receive(receive: Arrival, message: Option<Message>) {
-        receive.answer(message);
+    fn receive(receive: Box<Arrival>, message: Option<Message>) {
+        Receive::answer(receive, message);
     }
 
     fn control(interface: &Self::Interface, request: Request) -> Result<Answer> {
@@ -126,36 +128,35 @@ impl lnet::Lnd for O2ib {
 }
 
 /// Binds `ni` to the interface and address that it was given, or else to `ipif_name`.
-fn choose_address(ni: &mut Starting<'_, Arrival>) -> Result<Nid> {
+fn choose_address(ni: &mut Starting<'_, Arrival>) -> Result<(Nid, InterfaceName)> {
     let address = ni.preset_address().inspect_err(|_| {
-        log::always!(pr_err, "an o2ib NID needs an IPv4 address: the wire format carries no other");
+        log::always!(Error, "an o2ib NID needs an IPv4 address: the wire format carries no other");
     })?;
     let name = ni.interface_name().or(address.is_none().then(options::ipif_name));
-    let name = name.map(CString::try_from).transpose()?;
-    let nid = ni.bind(|other_name, other_address| {
-        name.as_deref().is_none_or(|name| name == other_name)
+    let chosen = ni.find(|other_name, other_address| {
+        name.is_none_or(|name| name == other_name)
             && address.is_none_or(|address| address == other_address)
     });
-    if nid == Err(ENOENT) {
-        let name = name.as_deref().map(|name| name.to_bytes().escape_ascii());
+    let Some(chosen) = chosen else {
+        let name = name.map(|name| name.to_bytes().escape_ascii());
         match (name, address) {
             (Some(name), Some(address)) => {
-                log::always!(pr_err, "interface '{name}' is not up with address {address}")
+                log::always!(Error, "interface '{name}' is not up with address {address}")
             }
             (Some(name), None) => {
                 log::always!(
-                    pr_err,
+                    Error,
                     "interface '{name}' does not exist, is down, or has no IPv4 address"
                 );
             }
             (None, Some(address)) => {
-                log::always!(pr_err, "no interface is up with address {address}")
+                log::always!(Error, "no interface is up with address {address}")
             }
             (None, None) => {}
         }
         return Err(driver::error(Errno::ENETDOWN));
-    }
-    nid.map(Nid)
+    };
+    Ok((Nid(ni.bind(&chosen)?), chosen.name()))
 }
 
 /// Decides where and how a message goes, and readies it for that.
@@ -163,7 +164,7 @@ fn route(message: &mut Message) -> Result<(Nid, Carrier), Errno> {
     let Some(to) = message.next_hop() else {
         log::limited!(
             Node,
-            pr_err,
+            Error,
             "cannot send to or for an IPv6 NID: the o2ib wire format carries only IPv4"
         );
         return Err(Errno::EHOSTUNREACH);
@@ -214,17 +215,17 @@ impl Host for Network {
     }
 
     fn deliver(
-        interface: &Loan<Interface<Self>>,
+        interface: &Interface<Self>,
         from: Nid,
         header: &Header,
         carrier: Carrier,
-        receive: Arrival,
+        receive: Box<Arrival>,
     ) -> Result<(), Errno> {
         let by_rdma = carrier != Carrier::Immediate;
         interface.host.0.parse(&header.0, from.0, by_rdma, receive).map_err(Errno::new)
     }
 
-    fn finish(_: &Loan<Interface<Self>>, message: Message, outcome: Outcome) {
+    fn finish(_: &Interface<Self>, message: Message, outcome: Outcome) {
         match outcome {
             Outcome::Done { received } => message.finalize(Ok(received), HealthStatus::OK),
             Outcome::Failed(errno, health) => {

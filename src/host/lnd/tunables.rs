@@ -2,13 +2,13 @@
 
 //! Tunables, between LNet's structures and the core's.
 
-use kernel::prelude::*;
 use proto::options::{LndTunables, NetTunables};
+use sys::prelude::*;
 
 use super::{Arrival, Network};
 use crate::{
     driver,
-    lnet::{self, Starting},
+    lnet::{self, ReleaseFields, Starting},
 };
 
 /// The version of LNet's structure that these conversions know.
@@ -44,24 +44,23 @@ fn read_lnd(lnd: &lnet::LndTunables) -> LndTunables {
         fmr_cache: lnd.lnd_fmr_cache,
         conns_per_peer: lnd.lnd_conns_per_peer,
         ntx: lnd.lnd_ntx,
-        tos: lnd.lnd_tos,
+        tos: lnd.tos().unwrap_or_else(|| driver::lnd_options().tos),
     }
 }
 
 fn write_lnd(values: &LndTunables) -> lnet::LndTunables {
-    lnet::LndTunables {
-        lnd_version: VERSION,
-        lnd_peercredits_hiw: values.peer_credits_hiw,
-        lnd_map_on_demand: values.map_on_demand,
-        lnd_concurrent_sends: values.concurrent_sends,
-        lnd_fmr_pool_size: values.fmr_pool_size,
-        lnd_fmr_flush_trigger: values.fmr_flush_trigger,
-        lnd_fmr_cache: values.fmr_cache,
-        lnd_conns_per_peer: values.conns_per_peer,
-        lnd_ntx: values.ntx,
-        lnd_timeout: driver::timeout::<Network>().0,
-        lnd_tos: values.tos,
-    }
+    let mut lnd = lnet::LndTunables::default()
+        .with_timeout_and_tos(driver::timeout::<Network>().0, values.tos);
+    lnd.lnd_version = VERSION;
+    lnd.lnd_peercredits_hiw = values.peer_credits_hiw;
+    lnd.lnd_map_on_demand = values.map_on_demand;
+    lnd.lnd_concurrent_sends = values.concurrent_sends;
+    lnd.lnd_fmr_pool_size = values.fmr_pool_size;
+    lnd.lnd_fmr_flush_trigger = values.fmr_flush_trigger;
+    lnd.lnd_fmr_cache = values.fmr_cache;
+    lnd.lnd_conns_per_peer = values.conns_per_peer;
+    lnd.lnd_ntx = values.ntx;
+    lnd
 }
 
 /// The LND's own stay unclamped, because they depend on the `peer_credits` that is still to come.

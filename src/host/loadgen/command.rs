@@ -5,6 +5,7 @@
 use core::{fmt, net::Ipv4Addr, ops::RangeInclusive};
 
 use proto::wire::MAX_PAYLOAD;
+use sys::prelude::*;
 
 use super::job::{Shape, Task, MAX_SKIP};
 

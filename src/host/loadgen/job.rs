@@ -2,10 +2,10 @@
 
 //! One operation: how it is described to the peer, and the bytes that it moves.
 
-use kernel::prelude::*;
 use proto::wire::{Header, MAX_PAYLOAD};
+use sys::{prelude::*, without_io};
 
-use crate::os::{without_io, PageBuffer, Pages, Span};
+use crate::os::{PageBuffer, Pages, PAGE_SIZE};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Task {
@@ -78,7 +78,7 @@ impl Job {
         let first = if gaps { u32::from(offset) % 3072 } else { offset.into() };
         let (first, skipped) = match u32::from(skip) {
             0 => (first, 0),
-            pages => (0, pages.saturating_mul(Span::GRAIN).saturating_add(first)),
+            pages => (0, pages.saturating_mul(PAGE_SIZE).saturating_add(first)),
         };
         let start = |page: usize| match page.checked_sub(skip.into()) {
             Some(0) => first,

@@ -11,16 +11,12 @@ mod traffic;
 
 use core::{fmt, net::Ipv4Addr};
 
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-};
 use proto::{options::NetTunables, Cause, Nid};
+use sys::{log, new_mutex, prelude::*, Mutex};
 
 use crate::{
     driver::{self, Driver, Interface, Service, Started},
-    os::{debugfs::File, log, net::Namespace, Loan},
+    os::{debugfs::File, net::Namespace},
 };
 use command::Command;
 use run::Ledger;
@@ -30,24 +26,21 @@ pub(crate) struct Module {
     _service: Service<Generator>,
 }
 
-impl kernel::Module for Module {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
+impl sys::Module for Module {
+    fn init() -> Result<Self> {
         let mut service = Service::new(c"o2ib_loadgen")?;
-        let ledger = Arc::pin_init(Ledger::new(), GFP_KERNEL)?;
+        let ledger = Arc::new(Ledger::new()?)?;
         let driver = service.driver.clone();
         service.folder.add(c"result", 0o400, ledger.clone())?;
-        let control = pin_init!(Control { started <- new_mutex!(None), driver, ledger });
-        let control = Arc::pin_init(control, GFP_KERNEL)?;
+        let control = Control { started: new_mutex!(None)?, driver, ledger };
         service.folder.add(c"control", 0o200, control)?;
         Ok(Self { _service: service })
     }
 }
 
-#[pin_data]
 struct Control {
-    #[pin]
     started: Mutex<Option<Started<Generator>>>,
-    driver: Arc<Driver<Generator>>,
+    driver: Driver<Generator>,
     ledger: Arc<Ledger>,
 }
 
@@ -55,7 +48,7 @@ impl Control {
     fn up(&self, address: Ipv4Addr) -> Result {
         let mut started = self.started.lock();
         if started.is_some() {
-            log::always!(pr_err, "already up; write 'down' first");
+            log::always!(Error, "already up; write 'down' first");
             return Err(EEXIST);
         }
         let tunables = driver::resolve_tunables(NetTunables::UNSET, None)?;
@@ -69,9 +62,9 @@ impl Control {
         Ok(())
     }
 
-    fn interface(&self) -> Result<Loan<Interface<Generator>>> {
+    fn interface(&self) -> Result<Interface<Generator>> {
         self.started.lock().as_deref().cloned().ok_or_else(|| {
-            log::always!(pr_err, "not up; write 'up ADDRESS' first");
+            log::always!(Error, "not up; write 'up ADDRESS' first");
             ENODEV
         })
     }
@@ -84,7 +77,7 @@ impl File for Control {
 
     fn store(&self, text: &str) -> Result {
         let command = Command::parse(text).map_err(|mistake| {
-            log::always!(pr_err, "{mistake}");
+            log::always!(Error, "{mistake}");
             EINVAL
         })?;
         match command {

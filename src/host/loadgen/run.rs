@@ -2,15 +2,10 @@
 
 //! A run: many jobs, a few at a time, and their tally.
 
-use core::fmt;
+use core::{fmt, mem};
 
-use kernel::{
-    new_condvar, new_mutex,
-    prelude::*,
-    sync::{CondVar, CondVarTimeoutResult, Mutex},
-    time::{msecs_to_jiffies, Instant, Monotonic},
-};
 use proto::{Errno, Nid};
+use sys::{clock, new_mutex, prelude::*, Completion, Mutex, Waited};
 
 use super::{
     command::Orders,
@@ -19,7 +14,7 @@ use super::{
 };
 use crate::{
     driver::{self, Interface},
-    os::{debugfs::File, Loan},
+    os::debugfs::File,
 };
 
 /// After one job has failed, how long to wait for answers to the others, which may be lost too.
@@ -28,14 +23,16 @@ const GRACE_MILLIS: u32 = 2000;
 #[derive(Default)]
 struct Tally {
     running: bool,
+    /// Whether the run wants to hear of the next job that ends.
+    waiting: bool,
     /// The jobs in flight.
-    pending: KVec<u64>,
+    pending: Vec<u64>,
     next_id: u64,
     done: u64,
     errors: u64,
     corrupt: u64,
     job_len: u32,
-    micros: i64,
+    micros: u64,
     first_error: Option<Errno>,
 }
 
@@ -47,24 +44,23 @@ impl Tally {
 }
 
 /// The current run, or else the last.
-#[pin_data]
 pub(super) struct Ledger {
-    #[pin]
     tally: Mutex<Tally>,
-    #[pin]
-    progress: CondVar,
+    progress: Completion,
 }
 
 impl Ledger {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { tally <- new_mutex!(Tally::default()), progress <- new_condvar!() })
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self { tally: new_mutex!(Tally::default())?, progress: Completion::new()? })
     }
 
     /// Ends a job, with whether its bytes were right. Only its first end counts.
     pub(super) fn record(&self, id: u64, intact: Result<bool, Errno>) {
         let mut tally = self.tally.lock();
-        let Some(index) = tally.pending.iter().position(|pending| *pending == id) else { return };
-        let _ = tally.pending.remove(index);
+        if !tally.pending.contains(&id) {
+            return;
+        }
+        tally.pending.retain(|pending| *pending != id);
         match intact {
             Ok(true) => tally.done = tally.done.saturating_add(1),
             Ok(false) => {
@@ -73,16 +69,18 @@ impl Ledger {
             }
             Err(errno) => tally.fail(1, errno),
         }
-        self.progress.notify_all();
+        if mem::take(&mut tally.waiting) {
+            self.progress.complete();
+        }
     }
 
     /// Carries out `orders`. Fails with the first job that does.
-    pub(super) fn run(&self, node: &Loan<Interface<Generator>>, orders: &Orders) -> Result {
+    pub(super) fn run(&self, node: &Interface<Generator>, orders: &Orders) -> Result {
         let mut shape = orders.shape;
         if orders.task == Task::Ping {
             shape.len = 0;
         }
-        let pending = KVec::with_capacity(orders.concurrency as usize, GFP_KERNEL)?;
+        let pending = Vec::with_capacity(orders.concurrency as usize)?;
         let mut tally = self.tally.lock();
         if tally.running {
             return Err(EBUSY);
@@ -94,7 +92,7 @@ impl Ledger {
             job_len: shape.len,
             ..Tally::default()
         };
-        let started = Instant::<Monotonic>::now();
+        let started = clock::nanos();
 
         let mut left = orders.count;
         loop {
@@ -122,24 +120,26 @@ impl Ledger {
                     .saturating_add(GRACE_MILLIS),
                 Some(_) => GRACE_MILLIS,
             };
-            let errno =
-                match self.progress.wait_interruptible_timeout(&mut tally, msecs_to_jiffies(limit))
-                {
-                    CondVarTimeoutResult::Woken { .. } => continue,
-                    CondVarTimeoutResult::Timeout => Errno::ETIMEDOUT,
-                    CondVarTimeoutResult::Signal { .. } => Errno::new(EINTR.to_errno()),
-                };
+            tally.waiting = true;
+            drop(tally);
+            let waited = self.progress.wait_interruptible(limit);
+            tally = self.tally.lock();
+            let errno = match waited {
+                Waited::Completed => continue,
+                Waited::TimedOut => Errno::ETIMEDOUT,
+                Waited::Interrupted => Errno::new(EINTR.to_errno()),
+            };
             let abandoned = tally.pending.len();
             tally.fail(abandoned, errno);
             tally.pending.clear();
         }
-        tally.micros = started.elapsed().as_micros_ceil();
+        tally.micros = clock::nanos().saturating_sub(started).div_ceil(1000);
         tally.running = false;
         tally.first_error.map_or(Ok(()), |errno| Err(driver::error(errno)))
     }
 }
 
-impl File for Ledger {
+impl File for Arc<Ledger> {
     fn show(&self, out: &mut dyn fmt::Write) -> fmt::Result {
         let Tally { done, errors, corrupt, job_len, micros, .. } = *self.tally.lock();
         let bytes = done.saturating_mul(job_len.into());

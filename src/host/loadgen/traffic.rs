@@ -3,12 +3,12 @@
 //! The generator's messages. They follow LNet's patterns: a PUT is acknowledged, and a GET is
 //! answered in place or by a REPLY.
 
-use kernel::{prelude::*, sync::Arc};
 use proto::{
     options::{LndTunables, NetTunables},
     wire::{Header, Operation, MAX_IMMEDIATE},
     Carrier, Errno, Nid, Outcome, Seconds,
 };
+use sys::prelude::*;
 
 use super::{
     job::{Job, Task},
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     driver::{Host, Interface, Placement, Receive},
-    os::{Labelled, Loan, PageBuffer, Pages},
+    os::{Labelled, PageBuffer, Pages},
 };
 
 pub(super) struct Generator {
@@ -45,7 +45,7 @@ pub(super) struct Label {
 }
 
 type Message = Labelled<Label>;
-type Node = Loan<Interface<Generator>>;
+type Node = Interface<Generator>;
 
 fn message(
     node: &Node,
@@ -94,7 +94,7 @@ impl Host for Generator {
     }
 
     fn place(&self, _peer: Nid, turn: u32) -> Placement {
-        Placement { partition: 0, cpu: turn.checked_rem(kernel::cpu::nr_cpu_ids()).unwrap_or(0) }
+        Placement { partition: 0, cpu: turn.checked_rem(sys::cpu_ids()).unwrap_or(0) }
     }
 
     fn tunables(&self) -> (NetTunables, LndTunables) {
@@ -110,7 +110,7 @@ impl Host for Generator {
         from: Nid,
         header: &Header,
         carrier: Carrier,
-        receive: KBox<Receive<Self>>,
+        receive: Box<Receive<Self>>,
     ) -> Result<(), Errno> {
         let (operation, job) =
             header.operation().zip(Job::decode(&header.detail())).ok_or(Errno::EPROTO)?;
@@ -122,18 +122,18 @@ impl Host for Generator {
             (Operation::Get, _) if job.shape.len > MAX_IMMEDIATE => return Err(Errno::EMSGSIZE),
             (Operation::Get, _) => {
                 let source = job.source().map_err(|_| Errno::ENOMEM)?;
-                receive.answer(None);
+                Receive::answer(receive, None);
                 respond(node, from, Operation::Reply, job, source);
                 return Ok(());
             }
             (Operation::Ack, _) => {
-                receive.answer(None);
+                Receive::answer(receive, None);
                 node.host.ledger.record(job.id, Ok(!job.corrupt));
                 return Ok(());
             }
         };
         let buffer = buffer.map_err(|_| Errno::ENOMEM)?;
-        receive.answer(Some(message(node, from, operation, job, purpose, buffer)));
+        Receive::answer(receive, Some(message(node, from, operation, job, purpose, buffer)));
         Ok(())
     }
 

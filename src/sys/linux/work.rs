@@ -2,26 +2,9 @@
 
 //! Workqueues of our own, and tasks whose timers can be moved.
 
-use core::{marker::PhantomData, ptr::NonNull};
+use core::{cell::UnsafeCell, marker::PhantomData, mem::MaybeUninit, ptr::NonNull};
 
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-    types::Opaque,
-};
-
-use super::{without_io, Lender, Loan};
-
-/// Which of the two workqueues a task runs on.
-#[derive(Clone, Copy)]
-pub(crate) enum Urgency {
-    /// Runs even under memory reclaim, and so must not wait for other work.
-    Reclaim,
-    Ordinary,
-}
+use crate::{prelude::*, without_io, AtomicU64, Lender, Loan, Runnable, Urgency};
 
 /// # Invariants
 ///
@@ -53,7 +36,7 @@ struct Queues {
 }
 
 /// The module's workqueues. Dropping this waits until every [`Task`] has been dropped.
-pub(crate) struct WorkQueues {
+pub struct WorkQueues {
     lender: Lender<Arc<Queues>>,
     // Outlasts the loans, so that no worker is left to destroy its own queue.
     _queues: Arc<Queues>,
@@ -61,75 +44,74 @@ pub(crate) struct WorkQueues {
 
 /// The right to make tasks.
 #[derive(Clone)]
-pub(crate) struct Scheduler(Loan<Arc<Queues>>);
+pub struct Scheduler(Loan<Arc<Queues>>);
 
 impl WorkQueues {
-    pub(crate) fn new() -> Result<Self> {
+    /// Makes both queues.
+    pub fn new() -> Result<Self> {
         let queues =
-            Queues { reclaim: Queue::new(bindings::WQ_MEM_RECLAIM)?, ordinary: Queue::new(0)? };
-        let queues = Arc::new(queues, GFP_KERNEL)?;
+            Queues { reclaim: Queue::new(bindings::C_WQ_MEM_RECLAIM)?, ordinary: Queue::new(0)? };
+        let queues = Arc::new(queues)?;
         Ok(Self { lender: Lender::new(queues.clone())?, _queues: queues })
     }
 
-    pub(crate) fn scheduler(&self) -> Scheduler {
+    /// A loan of them.
+    pub fn scheduler(&self) -> Scheduler {
         Scheduler(Loan::clone(&self.lender))
     }
 }
 
-/// Something with a [`Task`] among its fields.
-pub(crate) trait Runnable: Send + Sync + Sized + 'static {
-    /// That field. A task anywhere else never runs.
-    fn task(&self) -> &Task<Self>;
-
-    /// Runs on the workqueue, never twice at once. It may sleep, and its allocations do no I/O.
-    fn run(this: &Arc<Self>);
-}
-
-/// Runs its owner on the workqueue.
+/// The part of a task that stays in place.
 ///
 /// # Invariants
 ///
-/// While `work` is pending, it holds one count of the `Arc` whose raw form is in `owner`.
-#[pin_data]
+/// `work` is initialised. While it is pending, it holds one count of the `Arc` whose raw form is in
+/// `owner`.
 #[repr(C)]
-pub(crate) struct Task<T> {
-    #[pin]
-    work: Opaque<bindings::delayed_work>,
-    owner: Atomic<usize>,
-    scheduler: Scheduler,
-    urgency: Urgency,
-    _runs: PhantomData<fn(T)>,
+struct Work {
+    work: UnsafeCell<MaybeUninit<bindings::delayed_work>>,
+    owner: AtomicU64,
 }
 
 // SAFETY: The workqueue code synchronises all access to `work`.
-unsafe impl<T> Send for Task<T> {}
+unsafe impl Send for Work {}
 // SAFETY: As for `Send`.
-unsafe impl<T> Sync for Task<T> {}
+unsafe impl Sync for Work {}
+
+impl Work {
+    fn as_raw(&self) -> *mut bindings::delayed_work {
+        core::ptr::from_ref(self).cast_mut().cast()
+    }
+}
+
+/// Runs its owner on the workqueue.
+pub struct Task<T> {
+    work: Box<Work>,
+    scheduler: Scheduler,
+    urgency: Urgency,
+    _runs: PhantomData<fn(T) -> T>,
+}
 
 type Enqueue =
     unsafe extern "C" fn(*mut bindings::workqueue_struct, *mut bindings::delayed_work, u32) -> bool;
 
 impl<T: Runnable> Task<T> {
-    pub(crate) fn new(scheduler: Scheduler, urgency: Urgency) -> impl PinInit<Self> {
-        pin_init!(Self {
-            // SAFETY: `slot` is valid for writes, and pinned.
-            work <- Opaque::ffi_init(|slot| unsafe {
-                bindings::c_init_delayed_work(slot, Some(Self::trampoline))
-            }),
-            owner: Atomic::new(0),
-            scheduler,
-            urgency,
-            _runs: PhantomData,
-        })
+    /// One that is not yet due.
+    pub fn new(scheduler: Scheduler, urgency: Urgency) -> Result<Self> {
+        let work = UnsafeCell::new(MaybeUninit::uninit());
+        let work = Box::new(Work { work, owner: AtomicU64::new(0) })?;
+        // SAFETY: The cell is valid for writes, and stays in its box.
+        unsafe { bindings::c_init_delayed_work(work.as_raw(), Some(Self::trampoline)) };
+        Ok(Self { work, scheduler, urgency, _runs: PhantomData })
     }
 
     /// Runs `owner` in `millis`, instead of whenever it was due. Usable in any context.
-    pub(crate) fn schedule(owner: &Arc<T>, millis: u64) {
+    pub fn schedule(owner: &Arc<T>, millis: u64) {
         Self::enqueue(owner, millis, bindings::c_mod_delayed_work, false);
     }
 
     /// Runs `owner` in `millis`, unless it is due already.
-    pub(crate) fn schedule_if_idle(owner: &Arc<T>, millis: u64) {
+    pub fn schedule_if_idle(owner: &Arc<T>, millis: u64) {
         Self::enqueue(owner, millis, bindings::c_queue_delayed_work, true);
     }
 
@@ -141,9 +123,8 @@ impl<T: Runnable> Task<T> {
         if offset >= size_of::<T>() {
             return;
         }
-        let raw = owner.clone().into_raw();
-        // Queueing orders this store before the work's load.
-        task.owner.store(raw.expose_provenance(), Relaxed);
+        let raw = Arc::into_raw(owner.clone());
+        task.work.owner.store(raw.expose_provenance() as u64);
         // `msecs_to_jiffies` takes anything larger for "never".
         let millis = millis.min(i32::MAX as u64) as u32;
         let queue = match task.urgency {
@@ -151,7 +132,7 @@ impl<T: Runnable> Task<T> {
             Urgency::Ordinary => &task.scheduler.0.ordinary,
         };
         // SAFETY: The loan keeps the queue alive, and the count in `raw` keeps the work alive.
-        if unsafe { enqueue(queue.0.as_ptr(), task.work.get(), millis) } != was_idle {
+        if unsafe { enqueue(queue.0.as_ptr(), task.work.as_raw(), millis) } != was_idle {
             // SAFETY: The work was pending, and so had its count; this one is still ours.
             drop(unsafe { Arc::from_raw(raw) });
         }
@@ -161,10 +142,10 @@ impl<T: Runnable> Task<T> {
     ///
     /// `work` must be that of a `Task<T>`, and must have just stopped being pending.
     unsafe extern "C" fn trampoline(work: *mut bindings::work_struct) {
-        // SAFETY: A `work_struct` opens a `delayed_work`, which opens the `repr(C)` task.
-        let owner = unsafe { (*work.cast::<Self>()).owner.load(Relaxed) };
+        // SAFETY: A `work_struct` opens a `delayed_work`, which opens the `repr(C)` `Work`.
+        let owner = unsafe { (*work.cast::<Work>()).owner.load() } as usize;
         // SAFETY: By the invariant, the work held this count.
         let owner = unsafe { Arc::from_raw(core::ptr::with_exposed_provenance::<T>(owner)) };
-        without_io(|| T::run(&owner));
+        without_io(|| T::run(owner));
     }
 }

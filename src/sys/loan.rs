@@ -4,10 +4,7 @@
 
 use core::ops::Deref;
 
-use kernel::{
-    prelude::*,
-    sync::{Arc, Completion},
-};
+use crate::{prelude::*, Completion};
 
 struct Shared<T> {
     value: T,
@@ -27,12 +24,12 @@ struct Wait(Arc<Completion>);
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        self.0.wait_for_completion();
+        self.0.wait();
     }
 }
 
 /// A counted reference to a [`Lender`]'s value.
-pub(crate) struct Loan<T>(Arc<Shared<T>>);
+pub struct Loan<T>(Arc<Shared<T>>);
 
 impl<T> Clone for Loan<T> {
     fn clone(&self) -> Self {
@@ -49,15 +46,16 @@ impl<T> Deref for Loan<T> {
 }
 
 /// Lends a value. Dropping this sleeps until every [`Loan`], and the value, have been dropped.
-pub(crate) struct Lender<T> {
+pub struct Lender<T> {
     loan: Loan<T>,
     _wait: Wait,
 }
 
 impl<T> Lender<T> {
-    pub(crate) fn new(value: T) -> Result<Self> {
-        let done = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
-        let shared = Arc::new(Shared { value, _returned: Signal(done.clone()) }, GFP_KERNEL)?;
+    /// Moves `value` to the heap.
+    pub fn new(value: T) -> Result<Self> {
+        let done = Arc::new(Completion::new()?)?;
+        let shared = Arc::new(Shared { value, _returned: Signal(done.clone()) })?;
         Ok(Self { loan: Loan(shared), _wait: Wait(done) })
     }
 }

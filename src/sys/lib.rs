@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's one boundary to the kernel's memory, locks, work, time and log.
+//!
+//! The files beside this one are the interface. They show no type of a back end, and their users
+//! need no unstable feature and no pinning. A back end is the module that they call `backend`;
+//! `linux/mod.rs` lists what one provides.
+//!
+//! Everything here is for process context, and may sleep, unless it says otherwise.
+
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod arc;
+mod boxed;
+mod disposal;
+pub mod error;
+mod loan;
+pub mod log;
+mod map;
+mod mutex;
+mod vec;
+mod work;
+
+// Public only for this crate's macros.
+#[doc(hidden)]
+#[path = "linux/mod.rs"]
+pub mod backend;
+
+pub use arc::Arc;
+pub use backend::{
+    atomic::{AtomicFlag, AtomicU64},
+    clock,
+    completion::{Completion, Waited},
+    machine::{cpu_ids, random, total_memory, without_io},
+    work::{Scheduler, Task, WorkQueues},
+};
+pub use boxed::Box;
+pub use disposal::Disposal;
+pub use loan::{Lender, Loan};
+pub use map::Map;
+pub use mutex::{Mutex, MutexGuard};
+pub use vec::Vec;
+pub use work::{Runnable, Urgency};
+
+/// What nearly every file needs.
+pub mod prelude {
+    pub use crate::{
+        error::{code::*, Error, Result},
+        Arc, Box, Vec,
+    };
+}
+
+/// What a loaded module is, as named in [`module!`]. Unloading drops it.
+pub trait Module: Send + Sync + Sized {
+    /// Runs when the module is loaded. An error refuses the load.
+    fn init() -> error::Result<Self>;
+}
+
+/// The kernel's print macros look for this at the root of the crate.
+#[cfg(backend = "rfl")]
+const __LOG_PREFIX: &[u8] = concat!(env!("O2IB_MODULE"), "\0").as_bytes();
