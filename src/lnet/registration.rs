@@ -31,10 +31,8 @@ pub(crate) trait Lnd: Send + Sync + 'static {
     fn receive(receive: Box<Self::Receive>, message: Option<Message>);
     fn control(interface: &Self::Interface, request: Request) -> Result<Answer>;
     /// Fills in the tunables on which the administrator's are laid.
-    #[cfg_attr(not(have_lnd_nl_get), allow(dead_code, reason = "this LNet never asks"))]
     fn default_tunables(net: &mut NetTunables) -> LndTunables;
     /// Seconds that a message may take. Must not sleep.
-    #[cfg_attr(not(have_lnd_nl_get), allow(dead_code, reason = "this LNet never asks"))]
     fn timeout() -> u32;
     /// The interface's distance from a GPU. Must not sleep.
     fn device_priority(interface: &Self::Interface, gpu: u32) -> u32;
@@ -86,6 +84,9 @@ impl<T: Lnd> Registration<T> {
             lnd_keys: (&raw const netlink::KEYS).cast(),
             ..Default::default()
         };
+        // This LNet never asks for these two, which are not dead code on others.
+        #[cfg(not(have_lnd_nl_get))]
+        let _ = (T::default_tunables, T::timeout);
         let table = Arc::new(Table { callbacks, lnd })?;
         // SAFETY: No preconditions.
         to_result(unsafe { bindings::c_libcfs_setup() })?;
