@@ -30,7 +30,9 @@ hosts := loadgen $(if $(tree),lnet)
 OFED := $(or $(OFED),$(if $(tree),$(shell scripts/find-ofed $(tree) || echo unknown),none))
 stack := $(abspath $(filter-out none,$(OFED)))
 release := $(shell cut -sd'"' -f2 $(KDIR)/include/generated/utsrelease.h 2>/dev/null)
-out := build/$(release)$(addprefix +,$(filter standalone,$(BACKEND)))$(if $(stack),+ofed)
+variants := $(filter standalone,$(BACKEND)) $(if $(stack),ofed) \
+	$(if $(filter-out rustc,$(RUSTC)),rustc-$(word 2,$(shell $(RUSTC) --version 2>/dev/null)))
+out := build/$(subst $() ,+,$(strip $(release) $(variants)))
 python := PYTHONPATH=scripts python3
 
 ifeq ($(filter selftest test test-long test-matrix test-install bench,$(MAKECMDGOALS)),)
@@ -96,6 +98,8 @@ lint: $(addprefix clippy-,$(hosts)) clippy-standalone
 	mypy
 
 strict := CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror
+
+lint test test-long test-matrix: export STRICT := 1
 
 clippy-%: trees
 	+@$(call kbuild,$*,$(out)/$@) $(strict)

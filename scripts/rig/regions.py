@@ -8,15 +8,19 @@ from rig.probes import Probes
 
 REMOTE_ACCESS = 0x2 | 0x4 | 0x8  # IB_ACCESS_REMOTE_WRITE, _READ and _ATOMIC
 # The debug kernel has no BTF. A request is a struct rxe_send_wr, whose layout is user ABI.
+# Before Linux 6.9 a return probe cannot read arguments, so a refusal is an event of its own.
 PROBES = Probes(
     "regions",
     (
-        "r64:regions/register rxe_reg_fast_mr"
-        " mr=+24($arg2):u64 key=+32($arg2):u32 access=+36($arg2):u32 status=$retval:s32",
-        "r64:regions/invalidate rxe_invalidate_mr key=$arg2:u32 status=$retval:s32",
+        "p:regions/register rxe_reg_fast_mr"
+        " mr=+24($arg2):u64 key=+32($arg2):u32 access=+36($arg2):u32",
+        "r64:regions/registered rxe_reg_fast_mr status=$retval:s32",
+        "p:regions/invalidate rxe_invalidate_mr key=$arg2:u32",
+        "r64:regions/invalidated rxe_invalidate_mr status=$retval:s32",
         "p:regions/destroy rxe_dereg_mr mr=$arg1:u64",
     ),
 )
+RETURNS = ("registered", "invalidated")
 
 
 @dataclass
@@ -34,14 +38,15 @@ class History:
     _addresses: dict[int, int] = field(default_factory=dict)
 
     def add(self, event: str, key: int = 0, access: int = 0, status: int = 0, mr: int = 0) -> None:
+        if event in RETURNS:
+            if status:
+                self.refused.append(f"not {event}: error {status}")
+            return
         if event == "register":
             self._addresses[mr] = key
         elif event == "destroy":
             key = self._addresses.pop(mr, 0)
         region = key >> 8
-        if status:
-            self.refused.append(f"{event} {key:#x}")
-            return
         self.open.discard(region)
         self.invalidations += event == "invalidate"
         if event == "destroy":
@@ -58,9 +63,10 @@ class History:
                 self.open.add(region)
 
 
-def watch(guest: Guest) -> None:
-    """Starts a new history."""
-    guest.run(PROBES.start_text())
+def watch(guest: Guest) -> bool:
+    """Starts a new history, unless Soft-RoCE lacks the functions, as on Linux 5.10."""
+    missing = f"[ -d {PROBES.instance} ] || grep -qw rxe_reg_fast_mr /proc/kallsyms || exec echo no"
+    return not guest.run(missing + PROBES.start_text())
 
 
 def history(guest: Guest) -> History:

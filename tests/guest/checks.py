@@ -59,6 +59,11 @@ def long(*values: object, name: str | None = None) -> Any:
     return pytest.param(*values, marks=pytest.mark.long, id=name)
 
 
+def runs_lustre(guest: Guest, release: tuple[int, ...]) -> bool:
+    """Whether it has that release or a later one."""
+    return tuple(map(int, (guest.target.lustre_version or "0").split("."))) >= release
+
+
 def ours(guests: Sequence[Guest]) -> list[Guest]:
     return [guest for guest in guests if guest.driver == "rust"]
 
@@ -145,6 +150,11 @@ def assert_agreed(
             for each in driver.connections(guest, module, peer)
         ]
         assert found == [("established", role, depth, frags)], f"in guest {guest.number}"
+
+
+def watch_regions(guest: Guest) -> None:
+    if not regions.watch(guest):
+        pytest.skip("this kernel's Soft-RoCE has nowhere to probe its regions")
 
 
 def assert_regions_sound(guest: Guest, module: str) -> regions.History:

@@ -3,7 +3,7 @@
 import pytest
 
 import checks
-from rig import driver, generator, lnet, lst, regions
+from rig import driver, generator, lnet, lst
 from rig.driver import GENERATOR, LND
 from rig.generator import CONTROL
 from rig.guest import Guest
@@ -17,7 +17,7 @@ TRIGGER = 192
 @pytest.mark.parametrize("drivers", ["rust-c", checks.long("rust-rust"), checks.long("c-rust")])
 def test_lst_and_cache_hits(pair: list[Guest]) -> None:
     for guest in checks.ours(pair):
-        regions.watch(guest)
+        checks.watch_regions(guest)
     lnet.up(pair, [FMR if guest.driver == "rust" else "" for guest in pair])
     lst.load(pair)
     sizes = ("4k", "8k", "64k", "256k", "1M")
@@ -41,7 +41,7 @@ def test_lst_and_cache_hits(pair: list[Guest]) -> None:
 
 def test_flush_at_the_trigger(guests: list[Guest]) -> None:
     client, server = guests
-    regions.watch(client)
+    checks.watch_regions(client)
     generator.up(guests, f"{FMR} fmr_cache=0 fmr_flush_trigger={TRIGGER}")
     generator.verify(client, server, generator.Work("put", 32768, TRIGGER - 8, 4))
     counters = driver.counters(client, GENERATOR)
@@ -59,7 +59,7 @@ def test_flush_at_the_trigger(guests: list[Guest]) -> None:
 def test_flush_after_a_failed_transfer(guests: list[Guest]) -> None:
     """No queue pair is left to invalidate on, so the regions are destroyed."""
     client, server = guests
-    regions.watch(client)
+    checks.watch_regions(client)
     generator.up(guests, f"{FMR} fmr_cache=0")
     load = generator.start(client, server.address, generator.Work("put", checks.MIB, 100_000, 8))
     checks.eventually("regions pile up", lambda: driver.counters(client, GENERATOR)["regions"] > 24)

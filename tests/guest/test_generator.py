@@ -4,7 +4,7 @@ import pytest
 
 import checks
 from checks import MIB, Tuning
-from rig import driver, generator, regions
+from rig import driver, generator
 from rig.cluster import Cluster
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, Work
@@ -79,7 +79,7 @@ def test_both_ends_send_at_once(guests: list[Guest]) -> None:
 def test_first_transfer_then_key_wrap(guests: list[Guest], operation: str) -> None:
     client, server = guests
     sink = client if operation == "get" else server
-    regions.watch(sink)
+    checks.watch_regions(sink)
     generator.up(guests)
     generator.verify(client, server, Work(operation, MIB), Work(operation, 8192, 300))
     assert checks.assert_regions_sound(sink, GENERATOR).wraps > 0
@@ -103,7 +103,7 @@ def test_option_pairs(guests: list[Guest], first: Tuning, second: Tuning) -> Non
 def test_disconnect_under_load(guests: list[Guest], operation: str) -> None:
     client, server = guests
     for guest in guests:
-        regions.watch(guest)
+        checks.watch_regions(guest)
     generator.up(guests, SHORT)
     for closer in guests:
         load = start_endless_load(client, server, operation)

@@ -7,7 +7,7 @@ import pytest
 import checks
 import doctor
 from checks import SHORT_TIMEOUT
-from rig import driver, faults, generator, host, qemu, regions
+from rig import driver, faults, generator, host, qemu
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, RESULT, Work
 from rig.guest import Guest
@@ -49,7 +49,7 @@ def last_error(guest: Guest) -> str:
 
 
 def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
-    regions.watch(guests[0])
+    checks.watch_regions(guests[0])
     # Every sink then needs an invalidation of its own.
     guest, peer = start(guests, f"{SHORT} remote_invalidation=0")
     for request in ("invalidate", "register", "write", "send", "receive"):

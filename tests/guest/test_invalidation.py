@@ -23,7 +23,7 @@ def closings(guest: Guest, module: str) -> tuple[int, int]:
 def test_both_ends_must_want_it(guests: list[Guest], options: tuple[str, str]) -> None:
     agreed = not any(options)
     for guest in guests:
-        regions.watch(guest)
+        checks.watch_regions(guest)
     generator.up(guests, options)
     generator.verify(guests[0], guests[1], *(Work(op, 8192, TRANSFERS) for op in ("put", "get")))
     for guest in guests:
@@ -50,7 +50,7 @@ def test_only_the_expected_key_counts(guests: list[Guest]) -> None:
 def test_only_a_rust_peer_is_sent_an_invalidation(pair: list[Guest]) -> None:
     agreed = checks.ours(pair) == pair
     for guest in pair:
-        regions.watch(guest)
+        checks.watch_regions(guest)
     lnet.up(pair)
     lst.load(pair)
     with lst.session(*pair) as session:

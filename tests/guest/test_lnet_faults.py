@@ -3,7 +3,7 @@
 import pytest
 
 import checks
-from rig import driver, lnet, lst, qemu, regions
+from rig import driver, lnet, lst, qemu
 from rig.cluster import Cluster
 from rig.driver import LND
 from rig.guest import Guest, run_each
@@ -24,7 +24,7 @@ def test_disconnect_under_load(pair: list[Guest]) -> None:
     client, server = pair
     closer, other = (client, server) if client.driver == "rust" else (server, client)
     for guest in checks.ours(pair):
-        regions.watch(guest)
+        checks.watch_regions(guest)
     checks.up_with_short_timeout(pair)
     lst.load(pair)
     session = checks.start_endless_lst(client, server)

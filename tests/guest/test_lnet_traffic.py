@@ -40,7 +40,7 @@ BRING_UPS = [
 def test_bring_up_first_transfer_and_key_wrap(pair: list[Guest], tool: str, operation: str) -> None:
     client, server = pair
     sink = client if operation == "read" else server
-    regions.watch(sink)
+    checks.watch_regions(sink)
     lnet.up(pair, tool=tool)
     assert lnet.ping(client, server.nid)
     assert lnet.ping(client, client.nid)
@@ -60,7 +60,7 @@ def test_bring_up_first_transfer_and_key_wrap(pair: list[Guest], tool: str, oper
 
 def test_sizes_and_concurrency(pair: list[Guest]) -> None:
     for guest in checks.ours(pair):
-        regions.watch(guest)
+        checks.watch_regions(guest)
     lnet.up(pair)
     lst.load(pair)
     with lst.session(*pair) as session:

@@ -73,7 +73,11 @@ def test_generator_has_the_options_of_c(guests: list[Guest]) -> None:
 @pytest.mark.lnet
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_names_defaults_and_modes(pair: list[Guest]) -> None:
-    assert [options_in_sysfs(guest, LND) for guest in pair] == [OUR_OPTIONS, C_OPTIONS]
+    release = {} if checks.runs_lustre(pair[1], (2, 17)) else {"timeout": ("0", "644")}
+    theirs = C_OPTIONS | release
+    if not checks.runs_lustre(pair[1], (2, 16)):
+        del theirs["tos"]
+    assert [options_in_sysfs(guest, LND) for guest in pair] == [OUR_OPTIONS | release, theirs]
 
 
 @pytest.mark.lnet

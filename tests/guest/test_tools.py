@@ -34,11 +34,13 @@ def test_lctl(pair: list[Guest]) -> None:
 
 def test_lnetctl(pair: list[Guest]) -> None:
     tunables = "--peer-credits 32 --credits 512 --peer-timeout 60 --peer-buffer-credits 4"
-    add = f"lnetctl net add --net o2ib --if eth0 {tunables} --conns-per-peer 2 --tos 32"
+    add = f"lnetctl net add --net o2ib --if eth0 {tunables} --conns-per-peer 2"
+    has_tos = checks.runs_lustre(pair[0], (2, 16))
+    add += " --tos 32" if has_tos else ""
     run_each(pair, f"{lnet.load_text()}lnetctl lnet configure\n{add}")
     added = checks.same_output(pair, SHOW)
     assert "peer_credits: 32" in added
-    assert "tos: 32" in added
+    assert ("tos: 32" in added) == has_tos
     changed = checks.same_output(pair, f"lnetctl net set --net o2ib --conns-per-peer 5\n{SHOW}")
     assert "conns_per_peer: 5" in changed
     assert "ntx" in checks.same_output(pair, "lnetctl export --backup | tee /run/saved.yaml")

@@ -14,7 +14,6 @@ use crate::{driver::Dma, report::require, Rng};
 
 /// The longest LNet payload.
 pub const MIB: u32 = 1 << 20;
-pub(crate) const PAGE: u32 = 4096;
 /// What a sink holds until it is written.
 pub(crate) const BLANK: u8 = 0xee;
 const DROP: u32 = u32::MAX;

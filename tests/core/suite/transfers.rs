@@ -170,6 +170,34 @@ fn fault_06_a_sinks_address_keeps_its_offset_in_the_page() {
 }
 
 #[test]
+fn hosts_with_4_and_64_kib_pages_move_every_size_from_any_offset() {
+    let [small, large] =
+        [Profile::MLX5, Profile::MLX5_64K].map(|profile| Config { profile, ..Config::depth(8) });
+    for (a, b) in [(large, large), (large, small), (small, large)] {
+        for offset in [0, 8, 4096, 65_528] {
+            let mut pair = Pair::connect(a, b);
+            pair.a.layout = Layout::Pages(offset % a.profile.page);
+            pair.b.layout = Layout::Pages(offset % b.profile.page);
+            for len in [1, 4097, 65_535, 65_536, 65_537, MIB - 1, MIB] {
+                move_both_ways(&mut pair, len);
+            }
+        }
+    }
+}
+
+#[test]
+fn pieces_of_4_kib_leave_gaps_in_64_kib_pages() {
+    // A region cannot cover such a source, so it is written from piece by piece.
+    for (profile, registrations) in [(Profile::MLX5, 1), (Profile::MLX5_64K, 0)] {
+        let mut pair = pair_of(profile);
+        (pair.a.layout, pair.b.layout) = (Layout::Gaps(4096), Layout::Gaps(4096));
+        assert_eq!(run(&mut pair, Job::put(MIB)), [SENT, received(MIB)]);
+        assert_eq!(pair.a.link().nic().registrations, registrations);
+        move_both_ways(&mut pair, MIB);
+    }
+}
+
+#[test]
 fn fault_08_a_buffer_with_holes_moves_exactly_with_or_without_gap_support() {
     for (profile, registrations) in [(Profile::MLX5, 0), (Profile::MLX5_GAPS, 1)] {
         let mut pair = pair_of(profile);

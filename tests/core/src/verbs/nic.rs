@@ -11,7 +11,7 @@ use proto::{
 
 use super::{Haste, Profile, StaleKey};
 use crate::{
-    message::{Pages, PAGE},
+    message::Pages,
     report::{note, require},
     Layout, Message, Rng,
 };
@@ -103,7 +103,7 @@ impl Nic {
         let slot = self.unmapped.pop().unwrap_or(self.mappings.len());
         let (mut offset, piece) = match layout {
             Layout::Contiguous => (0, self.profile.segment),
-            Layout::Pages(offset) => (offset, PAGE),
+            Layout::Pages(offset) => (offset, self.profile.page),
             Layout::Gaps(piece) => (0, piece),
         };
         let (mut left, mut runs) = (message.len(), Vec::new());
@@ -161,7 +161,8 @@ impl Nic {
 
     /// Whether one region can cover `runs`.
     pub(crate) fn covers(&self, runs: &[Fragment]) -> bool {
-        let ends_on_page = |run: &Fragment| (run.address + u64::from(run.len)) % 4096 == 0;
+        let page = u64::from(self.profile.page);
+        let ends_on_page = |run: &Fragment| (run.address + u64::from(run.len)) % page == 0;
         self.profile.covers_gaps || runs[..runs.len() - 1].iter().all(ends_on_page)
     }
 

@@ -60,6 +60,8 @@ pub struct Profile {
     pub frees_slots_on_poll: bool,
     /// The longest DMA entry that adjacent pages are merged into.
     pub segment: u32,
+    /// The size of its host's pages, which regions are loaded in.
+    pub page: u32,
     /// Whether its regions cover buffers with gaps.
     pub covers_gaps: bool,
     /// The statuses at the receiver and at the sender when a message overruns its buffer.
@@ -88,6 +90,7 @@ impl Profile {
         loads_at_once: true,
         frees_slots_on_poll: true,
         segment: 65_536,
+        page: 4096,
         covers_gaps: false,
         overrun: (WcStatus::LOC_LEN_ERR, WcStatus::REM_INV_REQ_ERR),
     };
@@ -105,6 +108,9 @@ impl Profile {
 
     /// The same with `use_fastreg_gaps=1`.
     pub const MLX5_GAPS: Self = Self { covers_gaps: true, ..Self::MLX5 };
+
+    /// The same in a host with 64 KiB pages, as arm64 may have.
+    pub const MLX5_64K: Self = Self { name: "mlx5, 64 KiB pages", page: 65_536, ..Self::MLX5 };
 
     /// Mellanox ConnectX-3.
     pub const MLX4: Self = Self {
@@ -164,10 +170,11 @@ impl Profile {
     };
 
     /// All of them.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::STRICT,
         Self::MLX5,
         Self::MLX5_GAPS,
+        Self::MLX5_64K,
         Self::MLX4,
         Self::HFI1,
         Self::IRDMA,
