@@ -29,9 +29,10 @@ $(obj)/libsys.rlib: $(src)/src/sys/lib.rs $(call sources,src/sys) $(obj)/libbind
 
 # Without objtool there would be no ORC data, and no list of the return and retpoline sites. Its
 # command is empty where it runs later or never, and opens with a semicolon on some kernels.
+# The archive is not used, but newer compilers do no LTO unless they link.
 quiet_cmd_rust = RUSTC   $@
       cmd_rust = $(compile) $(rust_settings) --extern bindings --extern proto --extern sys \
-	--crate-type staticlib -Clto=fat --out-dir $(obj) --emit=obj=$@ $< \
+	--crate-type staticlib -Clto=fat --out-dir $(obj) --emit=link,obj=$@ $< \
 	$(if $(strip $(cmd_objtool)),; $(patsubst ;%,%,$(cmd_objtool)))
 
 $(obj)/rust.o: $(src)/src/ko2iblnd.rs $(call sources,src/driver src/host src/lnet src/os src/rdma) \
