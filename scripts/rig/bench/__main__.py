@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rig import RigError, cluster, command, host, qemu, target
-from rig.bench import chart, instructions, memory, requests, simulated, throughput
+from rig.bench import backends, chart, instructions, memory, requests, simulated, throughput
 from rig.bench.plan import LOADED, PAIRS, ROWS, Case, Sample
 from rig.bench.results import Results
 from rig.guest import Guest
@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--concurrency", nargs="+", type=int, choices=(1, 8), default=[1, 8])
     parser.add_argument("--drivers", nargs="+", choices=PAIRS, default=list(PAIRS))
-    parser.add_argument("--only", nargs="+", choices=PASSES, default=PASSES)
+    parser.add_argument("--only", nargs="+", choices=(*PASSES, "backends"), default=PASSES)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--output", type=Path, default=host.BUILD / "bench", metavar="FOLDER")
     arguments = parser.parse_args()
@@ -58,6 +58,8 @@ def passes(arguments: argparse.Namespace) -> Iterator[tuple[Measure, qemu.Machin
     yield instructions.measure, COUNTED, chosen("instructions", traffic, spread_out)
     yield requests.measure, TIMED, chosen("requests", traffic, [])
     yield memory.measure, TIMED, chosen("memory", depths, many)
+    pings = [Case("rust", "ping", concurrency) for concurrency in arguments.concurrency]
+    yield backends.measure, COUNTED, chosen("backends", pings, [])
 
 
 def run(arguments: argparse.Namespace, results: Results) -> None:
@@ -82,6 +84,8 @@ def main() -> int:
     arguments = parse_arguments()
     if not host.lustre():
         raise RigError("this needs a built Lustre tree; name one with LUSTRE=")
+    if "backends" in arguments.only and "CONFIG_RUST" not in target.in_use().kernel.config:
+        raise RigError("only a kernel with CONFIG_RUST can run both back ends")
     try:
         arguments.output.mkdir(parents=True, exist_ok=True)
     except OSError as error:

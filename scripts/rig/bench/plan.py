@@ -43,6 +43,8 @@ PAIRS = {
     # Closes its own sinks, as it does against C.
     "rust-local": Pair("rust", "rust", "remote_invalidation=0"),
 }
+# Ours with itself, on each back end.
+BACKENDS = {name: Pair(name, name) for name in ("rfl", "standalone")}
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ Sample = tuple[str, Case, float]
 
 
 def start_network(guests: Sequence[Guest], case: Case) -> None:
-    pair = PAIRS[case.drivers]
+    pair = (PAIRS | BACKENDS)[case.drivers]
     options = {"peer_credits": case.depth, "conns_per_peer": case.connections}
     words = (f"{name}={value}" for name, value in options.items() if value)
     driver.use(guests, [pair.client, pair.server])

@@ -17,6 +17,11 @@ TABLES = {
         "instructions": ("Both", 0),
         "context_switches": ("Context switches", 1),
     },
+    "Guest instructions per operation, by back end": {
+        "rfl_instructions": ("Rust for Linux", 0),
+        "standalone_instructions": ("Standalone", 0),
+        "backend_ratio": ("Ratio", 3),
+    },
     "Per operation, both ends": {
         "requests": ("Work requests", 2),
         "noops": ("NOOPs", 2),
