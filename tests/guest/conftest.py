@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from rig import cluster as clusters
-from rig import driver, host, qemu
+from rig import driver, host, qemu, target
 from rig.cluster import Cluster
 from rig.guest import Guest
 from rig.spec import Spec
@@ -52,6 +52,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=(*PAIRS, "c-c"),
         help="the drivers of client and server (default: the three pairs with rust)",
     )
+    parser.addoption(
+        "--series",
+        action="append",
+        help="where ours runs in the tests across releases (default: each installed series)",
+    )
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -59,6 +64,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         "drivers" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")
     ):
         metafunc.parametrize("drivers", metafunc.config.getoption("pair") or PAIRS)
+    if "lustre_series" in metafunc.fixturenames:
+        series = metafunc.config.getoption("series") or target.installed_series()
+        metafunc.parametrize("lustre_series", series)
 
 
 def boot_needs(item: pytest.Item) -> dict[str, Any]:
