@@ -104,8 +104,9 @@ lint test test-long test-matrix: export STRICT := 1
 clippy-%: trees
 	+@$(call kbuild,$*,$(out)/$@) $(strict)
 
+# The hosts do not differ between the back ends, so one will do.
 clippy-standalone: trees
-	+@BACKEND=standalone $(call kbuild,$(lastword $(hosts)),$(out)/$@) $(strict)
+	+@BACKEND=standalone $(call kbuild,loadgen,$(out)/$@) $(strict)
 
 .PHONY: trees clippy-standalone
 endif

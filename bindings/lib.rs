@@ -21,6 +21,7 @@
 
 /// C's types as the kernel has them: a `char` is unsigned, and a `long` is as wide as a pointer.
 pub mod ffi {
+    use core::ffi::CStr;
     pub use core::ffi::{
         c_int, c_longlong, c_schar, c_short, c_uchar, c_uint, c_ulonglong, c_ushort, c_void,
     };
@@ -28,6 +29,16 @@ pub mod ffi {
     pub type c_char = u8;
     pub type c_long = isize;
     pub type c_ulong = usize;
+
+    /// `CStr::as_ptr`, for that `char`.
+    pub const fn char_ptr(text: &CStr) -> *const c_char {
+        text.as_ptr().cast()
+    }
+
+    /// `CStr::from_ptr`, for that `char`, and with its conditions.
+    pub unsafe fn c_str<'a>(text: *const c_char) -> &'a CStr {
+        CStr::from_ptr(text.cast())
+    }
 }
 
 type __kernel_size_t = usize;

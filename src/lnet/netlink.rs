@@ -4,7 +4,7 @@
 
 use core::ffi::CStr;
 
-use bindings::ffi::{c_int, c_void};
+use bindings::ffi::{c_int, c_void, char_ptr};
 use sys::{
     error::{to_result, to_status},
     log,
@@ -40,7 +40,7 @@ const _: () = assert!(
 unsafe impl Sync for Keys {}
 
 const fn key(name: &'static CStr, kind: u32) -> bindings::ln_key_props {
-    let lkp_value = name.as_ptr().cast_mut().cast();
+    let lkp_value = char_ptr(name).cast_mut();
     bindings::ln_key_props { lkp_value, lkp_key_format: 0, lkp_data_type: kind as u16 }
 }
 

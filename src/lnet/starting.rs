@@ -4,7 +4,7 @@
 
 use core::{ffi::CStr, fmt, net::Ipv4Addr};
 
-use bindings::ffi::{c_char, c_int};
+use bindings::ffi::{c_char, c_int, c_str, char_ptr};
 use sys::{error::to_result, prelude::*, Loan};
 
 use super::{narrow, LndTunables, NetTunables, Ni, IPV4_NID_SIZE};
@@ -93,7 +93,7 @@ impl<R: Send> Starting<'_, R> {
         // SAFETY: The field is null or a C string, which only `&mut self` replaces.
         let name = unsafe {
             let name = (*self.0.as_raw()).ni_interface;
-            (!name.is_null()).then(|| CStr::from_ptr(name.cast()))
+            (!name.is_null()).then(|| c_str(name))
         };
         name.filter(|name| !name.is_empty())
     }
@@ -131,7 +131,7 @@ impl<R: Send> Starting<'_, R> {
             (*ni).ni_nid.nid_addr = [local.address.to_bits().to_be(), 0, 0, 0];
             (*ni).ni_dev_cpt = local.partition as c_int;
             if unnamed {
-                let name = local.name.as_c_str().as_ptr().cast_mut().cast();
+                let name = char_ptr(local.name.as_c_str()).cast_mut();
                 to_result(bindings::c_lnet_ni_add_interface(ni, name))?;
             }
             to_result(bindings::c_lnet_ni_set_default_cpts(ni))?;

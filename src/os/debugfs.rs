@@ -4,7 +4,7 @@
 
 use core::{ffi::CStr, fmt};
 
-use bindings::ffi::{c_int, c_void};
+use bindings::ffi::{c_int, c_void, char_ptr};
 use sys::{box_dyn, error::to_status, prelude::*};
 
 /// The longest command that a file takes.
@@ -40,8 +40,7 @@ impl Folder {
     /// debugfs is optional, so a folder that cannot be made only stays invisible.
     pub(crate) fn new(name: &CStr) -> Self {
         // SAFETY: `name` is a C string. Every debugfs call accepts the error pointer of a failure.
-        let dentry =
-            unsafe { bindings::debugfs_create_dir(name.as_ptr().cast(), core::ptr::null_mut()) };
+        let dentry = unsafe { bindings::debugfs_create_dir(char_ptr(name), core::ptr::null_mut()) };
         Self { dentry, files: Vec::new() }
     }
 
@@ -51,7 +50,7 @@ impl Folder {
         // SAFETY: `data` is boxed, and is freed only after `drop` has removed the file.
         unsafe {
             bindings::c_debugfs_create_file(
-                name.as_ptr().cast(),
+                char_ptr(name),
                 mode,
                 self.dentry,
                 data.cast_mut().cast(),

@@ -4,7 +4,7 @@
 
 use core::{ffi::CStr, ptr::NonNull};
 
-use bindings::ffi::c_char;
+use bindings::ffi::{c_char, c_str, char_ptr};
 
 /// # Invariants
 ///
@@ -32,7 +32,7 @@ impl Dependency {
         // SAFETY: `name` is a C string, and this module is in sysfs before it is initialised. The
         // reference that the look-up takes is given back.
         unsafe {
-            let object = NonNull::new(bindings::c_find_module_kobject(name.as_ptr().cast()))?;
+            let object = NonNull::new(bindings::c_find_module_kobject(char_ptr(name)))?;
             let module = bindings::c_module_of(object.as_ptr());
             bindings::kobject_put(object.as_ptr());
             NonNull::new(module).map(Self)
@@ -45,7 +45,11 @@ impl Dependency {
         // SAFETY: By the invariant. Each is null or a C string that lives as long as the module.
         unsafe {
             let text = |raw: *const c_char| {
-                NonNull::new(raw.cast_mut()).map_or(c"", |_| CStr::from_ptr(raw.cast()))
+                if raw.is_null() {
+                    c""
+                } else {
+                    c_str(raw)
+                }
             };
             (text(bindings::c_module_version(module)), text(bindings::c_module_srcversion(module)))
         }

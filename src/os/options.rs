@@ -54,7 +54,7 @@ options! {
 pub(crate) fn ipif_name() -> &'static core::ffi::CStr {
     // SAFETY: The option is read-only, so this string is fixed before the module starts, and is
     // freed after it has stopped.
-    unsafe { core::ffi::CStr::from_ptr(bindings::o2ib_options.ipif_name.cast()) }
+    unsafe { bindings::ffi::c_str(bindings::o2ib_options.ipif_name) }
 }
 
 /// Refuses a `tos` that is out of range when the module is loaded, as C does.

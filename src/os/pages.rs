@@ -7,7 +7,6 @@ use core::mem::MaybeUninit;
 use bindings::ffi::c_int;
 use sys::prelude::*;
 
-/// Regions are loaded in pages of this size, which every provider supports.
 pub(crate) const PAGE_SIZE: u32 = bindings::C_PAGE_SIZE;
 
 /// Something whose pages a device may be given.

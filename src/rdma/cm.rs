@@ -217,10 +217,10 @@ pub(crate) struct Handler<'a> {
     context: &'a Context,
 }
 
-impl<'a> Handler<'a> {
+impl Handler<'_> {
     /// # Safety
     ///
-    /// `raw` must be the id of an `Owned`, and the caller in its handler for all of `'a`.
+    /// `raw` must be the id of an `Owned`, and the caller in its handler while the result lives.
     pub(super) unsafe fn of(raw: *mut bindings::rdma_cm_id) -> Self {
         // SAFETY: The context is freed after the id, whose destruction waits for the handler.
         Self { raw, context: unsafe { &*(*raw).context.cast() } }

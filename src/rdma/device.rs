@@ -8,7 +8,7 @@ use bindings::ffi::c_char;
 use sys::{prelude::*, Loan};
 
 use super::{created, MAX_PAGES};
-use crate::os::DmaDevice;
+use crate::os::{DmaDevice, PAGE_SIZE};
 
 /// One port of an RDMA device.
 ///
@@ -85,6 +85,17 @@ impl Device {
         let attributes = self.attributes();
         attributes.device_cap_flags & u64::from(bindings::C_DEVICE_MEM_MGT_EXTENSIONS) != 0
             && attributes.max_fast_reg_page_list_len >= MAX_PAGES
+    }
+
+    /// The size of the pages that its regions are loaded in: the kernel's own, or else 4 KiB. irdma,
+    /// for one, takes a size that it lacks for 4 KiB without complaint.
+    pub(super) fn region_page_size(&self) -> u32 {
+        let has_own = self.attributes().page_size_cap & u64::from(PAGE_SIZE) != 0;
+        if has_own {
+            PAGE_SIZE
+        } else {
+            4096
+        }
     }
 
     pub(crate) fn can_register_gaps(&self) -> bool {

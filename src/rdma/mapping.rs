@@ -13,7 +13,7 @@ use super::{
     region::fingerprint,
     Device, Region, MAX_PAGES,
 };
-use crate::os::{counters::Counter, trace, DeviceMemory, Pages, Span, PAGE_SIZE};
+use crate::os::{counters::Counter, trace, DeviceMemory, Pages, Span};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
@@ -267,10 +267,11 @@ impl QueuePair {
         let Some(dma) = self.vacancy(mapping, &region) else { return Err(region) };
         region.covers.clear();
         let (list, runs) = (dma.list.as_mut_ptr(), dma.runs as c_int);
+        let page_size = region.domain.device().region_page_size();
         // SAFETY: The runs are mapped for the region's device. By the invariant of `Region`, no
         // request is using it, and no peer can follow its old key to the new pages.
         let loaded = unsafe {
-            bindings::ib_map_mr_sg(region.as_raw(), list, runs, core::ptr::null_mut(), PAGE_SIZE)
+            bindings::ib_map_mr_sg(region.as_raw(), list, runs, core::ptr::null_mut(), page_size)
         };
         if loaded != runs {
             return Err(region);

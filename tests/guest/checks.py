@@ -64,6 +64,11 @@ def runs_lustre(guest: Guest, release: tuple[int, ...]) -> bool:
     return tuple(map(int, (guest.target.lustre_version or "0").split("."))) >= release
 
 
+def brief_ping(guest: Guest, nid: str) -> str:
+    """Shell text that waits at most a second. From 2.16, LNet takes the limit for milliseconds."""
+    return f"lctl ping {nid} {120 if runs_lustre(guest, (2, 16)) else 1}"
+
+
 def ours(guests: Sequence[Guest]) -> list[Guest]:
     return [guest for guest in guests if guest.driver == "rust"]
 

@@ -102,7 +102,9 @@ def test_fault_21_both_ends_dial_at_once(pair: list[Guest]) -> None:
 def test_fault_23_peer_restarts(pair: list[Guest], rounds: int) -> None:
     pinger, restarter = pair
     checks.up_with_short_timeout(pair)
-    with checks.repeating(pinger, f"lctl ping {restarter.nid} 100 >/dev/null 2>&1 || true"):
+    with checks.repeating(
+        pinger, f"{checks.brief_ping(pinger, restarter.nid)} >/dev/null 2>&1 || true"
+    ):
         for _ in range(rounds):
             checks.eventually("pings arrive", lambda: driver.queue_pairs(restarter, pinger))
             restarter.run(f"lnetctl lnet unconfigure\nrmmod {LND}\n{lnet.LNETCTL_UP}")

@@ -81,7 +81,7 @@ def test_high_water_mark(pair: list[Guest]) -> None:
     assert lnet.ping(client, server.nid)
     server.run(f"lctl net_drop_add -s {client.nid} -d {server.nid} -r 1")
     with capture.sent_by(server) as sent:
-        client.run(f"for _ in $(seq 7); do lctl ping {server.nid} 120 & done; wait")
+        client.run(f"for _ in $(seq 7); do {checks.brief_ping(client, server.nid)} & done; wait")
     server.run("lctl net_drop_del -a")
     assert [each.credits for each in sent.messages if each.kind == capture.NOOP] == [6]
 

@@ -151,15 +151,16 @@ def test_bad_interface_is_named(pair: list[Guest], interface: str) -> None:
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_doctor_agrees_with_the_c_driver(pair: list[Guest]) -> None:
     guest = pair[1]
+    release = str(guest.target.lustre_version)
     for options in (OPA, *IN_REAL_USE.values(), *CLAMPED.values()):
         lnet.up([guest], options)
         shown = guest.run(f"{NET_SHOW}\nlnetctl net del --net o2ib\nrmmod {LND}")
         real = yaml.safe_load(shown)["net"][0]["local NI(s)"][0]
         for text in (f"options {LND} {options}\n", shown):
-            (told,) = doctor.read(text, "check")["nodes"][0]["interfaces"]
+            (told,) = doctor.read(text, "check", "--release", release)["nodes"][0]["interfaces"]
             # With timeout=0 the figure is LNet's, which the options do not show.
-            told["lnd tunables"]["timeout"] = told["lnd tunables"]["timeout"] or (
-                real["lnd tunables"]["timeout"] if "timeout=0" in options.split() else None
-            )
+            is_lnets = "timeout=0" in options.split() or not checks.runs_lustre(guest, (2, 17))
+            if is_lnets and told["lnd tunables"].get("timeout", 0) is None:
+                told["lnd tunables"]["timeout"] = real["lnd tunables"]["timeout"]
             for group in ("tunables", "lnd tunables"):
                 assert told[group] == real[group], text

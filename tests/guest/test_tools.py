@@ -62,7 +62,7 @@ def test_fault_rules(pair: list[Guest]) -> None:
     inbound, outbound = f"-s {server.nid} -d {client.nid}", f"-s {client.nid} -d {server.nid}"
 
     client.run(f"lctl net_drop_add {inbound} -r 1")
-    assert client.attempt(f"lctl ping {server.nid} 120").status != 0
+    assert client.attempt(checks.brief_ping(client, server.nid)).status != 0
     assert re.search(r"REP [1-9]", end_rules(client, "drop"))
     assert lnet.ping(client, server.nid)
 

@@ -51,7 +51,7 @@ unsafe impl<T: Send> Send for Mutex<T> {}
 unsafe impl<T: Send> Sync for Mutex<T> {}
 
 pub fn new_mutex<T>(value: T, (name, key): LockClass) -> Option<Mutex<T>> {
-    let name = CStr::from_bytes_until_nul(name.as_bytes()).ok()?.as_ptr().cast();
+    let name = bindings::ffi::char_ptr(CStr::from_bytes_until_nul(name.as_bytes()).ok()?);
     let lock = UnsafeCell::new(MaybeUninit::uninit());
     let locked = crate::Box::new(Locked { lock, value: UnsafeCell::new(value) }).ok()?;
     // SAFETY: The lock is valid for writes, and stays in its box. The name and key are static.
