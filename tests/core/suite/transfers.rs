@@ -126,7 +126,8 @@ fn only_a_source_of_many_fragments_takes_a_region() {
 fn fault_01_a_new_region_is_recycled_until_its_key_wraps() {
     for profile in Profile::ALL {
         let mut pair = pair_of(profile);
-        (0..130).for_each(|_| move_both_ways(&mut pair, 25_000));
+        // A source of more than six pages gets a region.
+        (0..130).for_each(|_| move_both_ways(&mut pair, 6 * profile.page + 424));
         let nic = pair.a.link().nic();
         assert_eq!((nic.registrations, nic.census()[2]), (260, 1), "{}", profile.name);
     }
