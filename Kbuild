@@ -35,6 +35,7 @@ lnet_info = $(shell PATH="$$PATH:/usr/sbin" modinfo -F $(1) $(LUSTRE_TREE)/lnet/
 export O2IB_LNET_VERSION := $(call lnet_info,version)
 export O2IB_LNET_SRCVERSION := $(call lnet_info,srcversion)
 rust_settings += --cfg 'lnet_build="$(O2IB_LNET_VERSION) $(O2IB_LNET_SRCVERSION)"'
+c_settings += -DO2IB_LNET_BUILD='"$(O2IB_LNET_VERSION) $(O2IB_LNET_SRCVERSION)"'
 endif
 
 # These flags come before the kernel's own folders.

@@ -20,3 +20,6 @@
 #endif
 
 MODULE_INFO(backend, O2IB_BACKEND);
+#ifdef O2IB_LNET
+MODULE_INFO(lnet, O2IB_LNET_BUILD);
+#endif
