@@ -36,10 +36,7 @@ ENTER = """
 # The node runs the kernel under test, and its system log is a file.
 DISGUISE = r"""
     mv /usr/bin/uname /usr/bin/uname.real
-    cat >/usr/bin/uname <<END
-#!/bin/sh
-if [ "\$*" = -r ]; then echo $RELEASE; else exec uname.real "\$@"; fi
-END
+    printf '#!/bin/sh\n[ "$*" = -r ] || exec uname.real "$@"\necho %s\n' $RELEASE >/usr/bin/uname
     printf '#!/bin/sh\necho "$*" >>/var/log/messages\n' >/usr/bin/logger
     chmod +x /usr/bin/uname /usr/bin/logger
     echo 'Acquire::Retries "0";' >/etc/apt/apt.conf.d/99-offline
