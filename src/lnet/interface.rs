@@ -165,6 +165,14 @@ impl<R: Send> Ni<R> {
     pub(crate) fn set_link_down(&self, down: bool) {
         // SAFETY: The interface is alive.
         let was = unsafe { bindings::c_lnet_set_link_fatal_state(self.as_raw(), down.into()) };
+        // Up to 2.17.0, LNet would go on showing it as down, to peers too (LU-20093). One in poor
+        // health is left to LNet's recovery.
+        // SAFETY: The interface is alive, and its status changes under its own lock.
+        unsafe {
+            if was != 0 && !down && bindings::c_lnet_ni_has_full_health(self.as_raw()) {
+                bindings::c_lnet_ni_set_status_up(self.as_raw());
+            }
+        }
         if (was != 0) != down && self.state() == bindings::LNET_NI_STATE_ACTIVE {
             // SAFETY: LNet is running, since it has an active interface.
             unsafe { bindings::c_lnet_mark_ping_buffer_for_update() };

@@ -36,7 +36,8 @@ def test_link_and_address_changes(pair: list[Guest]) -> None:
     ):
         client.run(f"ip {down}")
         await_status(client, "down")
-        client.run(f"ip {up}")
+        # Within a second LNet copies the status to its ping buffer, where it could stick.
+        client.run(f"sleep 2\nip {up}")
         await_status(client, "up")
     assert lnet.ping(server, client.nid)
     news = [line.split()[-1] for line in driver.log_lines(client, f"{LND}: the link of")]

@@ -55,8 +55,9 @@ def assert_no_growth(guests: list[Guest], use: Callable[[], None]) -> None:
 
 def assert_settles(guest: Guest, most_orphans: Counter[str], most_kib: int) -> None:
     def few_orphans() -> bool:
-        extra = count(guest.run(ORPHANS)) - most_orphans
-        print(extra)
+        orphans = guest.run(ORPHANS)
+        extra = count(orphans) - most_orphans
+        print(extra, *(stack for stack in orphans.split("\n\n") if count(stack) & extra), sep="\n")
         return not extra
 
     # Some frees wait for a grace period.

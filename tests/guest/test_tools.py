@@ -45,6 +45,9 @@ def test_lnetctl(pair: list[Guest]) -> None:
     assert "conns_per_peer: 5" in changed
     assert "ntx" in checks.same_output(pair, "lnetctl export --backup | tee /run/saved.yaml")
     assert "o2ib" not in checks.same_output(pair, "lnetctl net del --net o2ib\nlnetctl net show")
+    if pair[0].target.lustre_version == "2.17.0":
+        # Its lnetctl refuses the `true` that it has exported, under any driver.
+        run_each(pair, "sed -i /map_on_demand/d /run/saved.yaml")
     imported = checks.same_output(pair, f"lnetctl import /run/saved.yaml\n{SHOW}")
     assert "conns_per_peer: 5" in imported
     assert lnet.ping(pair[0], pair[1].nid)

@@ -94,8 +94,7 @@ def test_fault_18_router_with_few_buffers(pair: list[Guest]) -> None:
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_two_rails(pair: list[Guest]) -> None:
     def sent() -> list[int]:
-        counters = pair[0].run("rdma statistic show link")
-        return [int(count) for count in re.findall(r"sent_bytes (\d+)", counters)]
+        return list(map(int, pair[0].run("cat /sys/class/net/eth[01]/statistics/tx_bytes").split()))
 
     with checks.second_rail(pair):
         start(pair, "o2ib eth0", "o2ib1 eth1")
@@ -134,6 +133,8 @@ def test_networks_share_an_interface(pair: list[Guest]) -> None:
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_network_namespace(pair: list[Guest]) -> None:
     client, server = pair
+    if client.attempt("grep -qw rxe_ns_init /proc/kallsyms").status:
+        pytest.skip("this kernel's Soft-RoCE works only in the first network namespace")
     rail = "ip address replace 198.51.100.$N/24 dev eth1; ip link set eth1 up"
     enter = f"""
         ip netns add inner
