@@ -28,7 +28,7 @@ def parts() -> Path:
     (folder / "modules").mkdir(parents=True)
     for name in MODULES:
         built = min(
-            path for top in ("lnet", "libcfs") for path in tree().glob(f"{top}/**/{name}.ko")
+            path for top in ("lnet", "libcfs") for path in tree().glob(f"{top}/**/*{name}.ko")
         )
         host.call("strip", "--strip-debug", "-o", folder / f"modules/{name}.ko", built)
     for name in HEADER_FOLDERS:
