@@ -124,4 +124,4 @@ clean:
 
 .PHONY: $(tasks) test-debug fuzz mutants clean
 
--include scripts/packaging.mk
+include scripts/packaging.mk
