@@ -22,6 +22,10 @@ PAGE_DRIFT_KIB = 1024
 # The slab allocator and the neighbour table keep what they allocate, whoever prompted it.
 KERNEL_CACHES = re.compile(r"__pcs_|sheaf|neigh")
 
+# Up to 2.17.0, lnet_selftest frees its workqueues' attributes without their masks. The driver never
+# calls this function itself.
+SELFTEST_LEAK = re.compile(r"alloc_workqueue_attrs\S*\s+0xffffffff")
+
 # A frame that has no symbol is printed as a bare address.
 ORPHANS = r"""awk -v RS= '/ 0xffffffff/' ORS='\n\n' /sys/kernel/debug/slab/kmalloc-*/alloc_traces"""
 # Memory that is not free, not a process's or file's, and not a slab: vmalloc and bare pages.
@@ -35,7 +39,8 @@ PAGES_IN_USE = """awk '
 def count(orphans: str) -> Counter[str]:
     """By the function that allocated them."""
     sites: Counter[str] = Counter()
-    for number, site in re.findall(r"^ *(\d+) (0x|\w+)\S* .*age=", orphans, re.MULTILINE):
+    stacks = "\n".join(stack for stack in orphans.split("\n\n") if not SELFTEST_LEAK.search(stack))
+    for number, site in re.findall(r"^ *(\d+) (0x|\w+)\S* .*age=", stacks, re.MULTILINE):
         if not KERNEL_CACHES.search(site):
             sites[site] += int(number)
     return sites
