@@ -1,6 +1,7 @@
 """`make test-matrix`: the guest tests on every kernel series, then those that span several."""
 
 import argparse
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -47,14 +48,19 @@ class Run:
         report = REPORTS / f"{self.name}.xml"
         report.unlink(missing_ok=True)
         pytest = [sys.executable, "-m", "pytest", "-v", f"--junitxml={report}", *tests, *options]
-        status = _wait(subprocess.Popen(pytest, cwd=host.PROJECT, env=chosen.environment))
-        if report.exists():
-            self._count(ElementTree.parse(report).getroot())
+        try:
+            status = _run(pytest, chosen.environment)
+        finally:
+            if report.exists():
+                self._count(ElementTree.parse(report).getroot())
         if status not in (0, NOTHING_SELECTED) and not self.failures:
             self.failures.append(f"pytest ended with status {status}")
 
     def _count(self, report: ElementTree.Element) -> None:
         for case in report.iter("testcase"):
+            # An interrupted test has an empty entry.
+            if "name" not in case.attrib:
+                continue
             if case.find("failure") is not None or case.find("error") is not None:
                 self.failures.append(case.attrib["name"])
             elif (skip := case.find("skipped")) is not None:
@@ -63,11 +69,14 @@ class Run:
                 self.passed += 1
 
 
-def _wait(pytest: subprocess.Popen[bytes]) -> int:
-    """After an interrupt, pytest is given the time to stop its guests."""
+def _run(words: list[str], environment: dict[str, str]) -> int:
+    """In a session of its own, pytest is interrupted only once, and so can stop its guests."""
+    pytest = subprocess.Popen(words, cwd=host.PROJECT, env=environment, start_new_session=True)
     try:
         return pytest.wait()
     except KeyboardInterrupt:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
         pytest.terminate()
         pytest.wait()
         raise
@@ -118,11 +127,11 @@ def main() -> int:
     try:
         for run in plan(arguments.only, arguments.series):
             print(f"\nRunning {run.name}", flush=True)
+            runs.append(run)
             try:
                 run.execute(options)
             except RigError as error:
                 run.failures.append(str(error))
-            runs.append(run)
     finally:
         report(runs)
     if any(run.failures for run in runs):

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.matrix, pytest.mark.other_kernels]
 LONG_TERM = "2.15"
 # The last commit that built only for Lustre master, on a kernel with Rust.
 BASE = "8184e85"
-WORKS = [lst.Work(op, size, 4, 2) for op in ("read", "write") for size in ("4k", "64k", "1M")]
+WORKS = [lst.Work(op, size, 4) for op in ("read", "write") for size in ("4k", "64k", "1M")]
 
 
 def version(series: str) -> str:
