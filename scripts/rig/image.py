@@ -31,7 +31,11 @@ LNET_MODULES = {
     "lnet_selftest": ("lnet/selftest",),
     "ksocklnd": ("lnet/klnds/socklnd",),
 }
-C_DRIVER = ("lnet/klnds/in-kernel-o2iblnd", "lnet/klnds/o2iblnd")
+C_DRIVER = (
+    "in-kernel-o2iblnd/ko2iblnd",
+    "o2iblnd/ko2iblnd",
+    "in-kernel-o2iblnd/in-kernel-ko2iblnd",
+)
 LUSTRE_TOOLS = ("lustre/utils/lctl", "lnet/utils/lnetctl", "lnet/utils/lst")
 LUSTRE_LIBRARIES = ("lustre/utils/.libs", "lnet/utils/lnetconfig/.libs")
 
@@ -112,7 +116,7 @@ def _add_lnet(target: Target, tree: Path, rig: Path, updates: Path) -> None:
     for name, folders in LNET_MODULES.items():
         places = (tree / folder / f"{name}.ko" for folder in folders)
         target.strip(host.first_of(f"Lustre's {name}", *places), updates / f"{name}.ko")
-    places = (tree / folder / "ko2iblnd.ko" for folder in C_DRIVER)
+    places = (tree / f"lnet/klnds/{name}.ko" for name in C_DRIVER)
     target.strip(host.first_of("the C driver", *places), rig / "drivers/c.ko")
 
 

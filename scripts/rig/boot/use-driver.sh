@@ -9,7 +9,8 @@ cd /opt/rig || exit
 case $#:$1 in
 1:chosen | [!1]*) die "usage: use-driver rust|c|base" ;;
 esac
-[ ! -d /sys/module/ko2iblnd ] || die "unload ko2iblnd first"
+# Lustre 2.16 gives its module a prefix.
+! grep -qE '^(in_kernel_)?ko2iblnd ' /proc/modules || die "unload ko2iblnd first"
 if [ ! -f "drivers/$1.ko" ] && [ ! -f "generators/$1.ko" ]; then
     case $1 in
     c) die "the C driver needs a Lustre tree" ;;
