@@ -20,6 +20,7 @@ SELFTEST_WARNING = re.compile(
 IDLE_RESOURCES = {"pd": "1", "cq": "1", "qp": "1"}
 
 # The counters are read after the network has stopped, which is when things get dropped.
+# Lustre 2.16 gives its driver a prefix.
 # LNet itself is slow to load, so it stays, unconfigured, unless it was given options.
 UNLOAD = f"""
 if [ -d /sys/module/lnet_selftest ]; then rmmod lnet_selftest; fi
@@ -28,7 +29,7 @@ if [ -e /run/generator-up ]; then
     rm /run/generator-up
     echo down >/sys/kernel/debug/{GENERATOR}/control
 fi
-for module in {LND} {GENERATOR} ksocklnd; do
+for module in {LND} in_kernel_{LND} {GENERATOR} ksocklnd; do
     [ -d /sys/module/$module ] || continue
     state=/sys/kernel/debug/$module
     if [ -d $state ]; then grep '^dropped ' $state/counters; fi
