@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from rig import RigError, command, host, target
 
 REPORTS = host.BUILD / "matrix"
-SPANNING = ("releases", "arm64", "stack")
+SPANNING = ("releases", "arm64", "stack", "rustc")
 PARTS = ("guest", *SPANNING)
 EACH_SERIES = "not long and not debug and not other_kernels"
 NOTHING_SELECTED = 5
