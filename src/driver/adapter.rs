@@ -2,7 +2,7 @@
 
 //! What the connections of one port share on its RDMA device.
 
-use proto::{DeviceLimits, Key};
+use proto::{DeviceLimits, MrState};
 use sys::{log, prelude::*, Loan};
 
 use super::{fmr::FmrPool, pool::Pool};
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A region that no transfer is using, and what the device knows of it.
-pub(super) type IdleRegion = (Region, Key);
+pub(super) type IdleRegion = (Region, MrState);
 
 /// The pools of one CPU partition.
 pub(super) struct Pools {
@@ -55,7 +55,7 @@ impl Adapter {
         DeviceLimits {
             requests: device.max_requests(),
             completions: device.max_completions(),
-            gather: device.max_gather(),
+            max_sge: device.max_gather(),
         }
     }
 
@@ -65,7 +65,7 @@ impl Adapter {
 
     pub(super) fn new_region(&self) -> Result<IdleRegion> {
         let region = Region::new(&self.domain, self.covers_gaps, options::use_fmr_pool() != 0)?;
-        let key = Key::Free(region.key());
+        let key = MrState::Free(region.key());
         Ok((region, key))
     }
 

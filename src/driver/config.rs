@@ -83,7 +83,7 @@ impl Logged {
 pub(super) fn report_gather(limits: &DeviceLimits) {
     static LOGGED: Logged = Logged::new();
     let given = options::wrq_sge();
-    LOGGED.report(Clamp::new("wrq_sge", given as i32, QueueSizes::gather(given, limits).into()));
+    LOGGED.report(Clamp::new("wrq_sge", given as i32, QueueSizes::max_sge(given, limits).into()));
 }
 
 pub(super) fn fmr_policy<H: Host>(host: &H) -> Option<FmrPolicy> {
@@ -113,7 +113,7 @@ pub(super) fn context<H: Host>() -> Context {
         timeout: timeout::<H>(),
         keepalive: rules::period(options::keepalive()),
         checksum: options::cksum() != 0,
-        gather: options::wrq_sge(),
+        max_sge: options::wrq_sge(),
     }
 }
 

@@ -6,8 +6,8 @@
 //! Only the completion handler and the worker call the host, and only after unlocking.
 
 use proto::{
-    Action, BufferId, Cause, Chore, Context, Delivery, Errno, Failure, Instant, Nid, Outgoing,
-    Refusal, Seconds, Ticket, Verb, WcStatus,
+    Action, BufferId, Cause, ConnWork, Context, Delivery, Errno, Failure, Instant, Nid, Outgoing,
+    Refusal, Seconds, RxToken, Verb, WcStatus,
 };
 use sys::{log, new_mutex, prelude::*, Disposal, Mutex, Runnable, Task, Urgency};
 
@@ -65,16 +65,16 @@ pub(super) struct ConnectionInner<H: Host> {
 /// A message that has arrived, while the host decides what to do with it.
 ///
 /// It keeps only memory alive: the connection can close meanwhile.
-pub(crate) struct Receive<H: Host>(Option<(Connection<H>, Ticket)>);
+pub(crate) struct Receive<H: Host>(Option<(Connection<H>, RxToken)>);
 
 impl<H: Host> Receive<H> {
     /// Gives the pages to fill or, for a GET, to send. With none, the message is dropped.
     pub(crate) fn answer(mut this: Box<Self>, message: Option<H::Message>) {
-        let Some((connection, ticket)) = this.0.take() else { return };
+        let Some((connection, token)) = this.0.take() else { return };
         let cargo = message.map(|message| Mapping::new(Bounce::new(message)));
         let ended = connection.update(|state, cx| {
             let _ = state.receives.push_within_capacity(this);
-            state.core.answer(ticket, cargo, cx)
+            state.core.answer(token, cargo, cx)
         });
         if let Some((cargo, outcome)) = ended {
             connection.interface.finish(cargo, outcome);
@@ -153,16 +153,16 @@ impl<H: Host> Connection<H> {
     }
 
     fn deliver(&self, delivery: Delivery, receive: Option<Box<Receive<H>>>) -> Result<(), Errno> {
-        let Delivery { header, carrier, ticket } = delivery;
+        let Delivery { header, transfer_kind, token } = delivery;
         let mut receive = receive.ok_or(Errno::ENOMEM)?;
-        receive.0 = Some((self.clone(), ticket));
-        H::deliver(&self.interface, self.peer, &header, carrier, receive)
+        receive.0 = Some((self.clone(), token));
+        H::deliver(&self.interface, self.peer, &header, transfer_kind, receive)
     }
 
     /// The timer only ever moves earlier, so a message's own deadline does not touch it.
     fn set_alarm(&self, state: &mut State<H>, now: Instant) {
         let mut wake = state.core.wake_at();
-        if state.core.fabric().wants_refill() {
+        if state.core.ops().wants_refill() {
             wake = wake.min(state.refill_after);
         }
         if wake < state.due {
@@ -183,7 +183,7 @@ impl<H: Host> Connection<H> {
         let refill = {
             let mut state = self.state.lock();
             let allowed = config::now() >= state.refill_after;
-            allowed.then(|| state.core.fabric().take_refill()).flatten()
+            allowed.then(|| state.core.ops().take_refill()).flatten()
         };
         let Some(result) = refill.map(|refill| refill.run()) else { return };
         if let Err(error) = result {
@@ -206,31 +206,31 @@ impl<H: Host> Connection<H> {
     /// Only then may the messages go back. This waits for a call to the host that the completion
     /// handler is making, but not for a receive that the host has parked.
     fn tear_down(&self) -> Option<Obituary> {
-        let queues = self.state.lock().core.fabric().queue_pair.as_mut().and_then(QueuePair::stop);
+        let queues = self.state.lock().core.ops().queue_pair.as_mut().and_then(QueuePair::stop);
         let (destroyed, completions) = queues.map(|queues| queues.destroy()).unzip();
         let (obituary, id) = {
             let mut state = self.state.lock();
             if let (Some(queue_pair), Some(proof)) =
-                (&mut state.core.fabric().queue_pair, destroyed)
+                (&mut state.core.ops().queue_pair, destroyed)
             {
                 queue_pair.stopped(proof);
             }
             let obituary = state.core.torn_down().map(|ending| {
-                let link = state.core.fabric();
+                let link = state.core.ops();
                 let device = link.adapter().map(|adapter| adapter.domain.device().name());
                 Obituary { ending, device, queue_pair: link.queue_pair_number() }
             });
             // A timer set for later would keep the connection alive until then.
             state.due = Instant::AT_ONCE;
             Task::schedule(&self.0, 0);
-            (obituary, state.core.fabric().detach())
+            (obituary, state.core.ops().detach())
         };
         self.remains.dispose((completions, id));
         obituary
     }
 
     fn trace(&self, state: &str, cause: &str) {
-        let qp = self.state.lock().core.fabric().queue_pair_number();
+        let qp = self.state.lock().core.ops().queue_pair_number();
         trace::connection(self.peer.0, qp.unwrap_or(0), state, cause);
     }
 
@@ -243,7 +243,7 @@ impl<H: Host> Connection<H> {
             Opcode::Invalidate => Verb::Invalidate,
         };
         let failure = Failure { verb, status: WcStatus(status), vendor };
-        let qp = core.fabric().queue_pair_number().unwrap_or(0);
+        let qp = core.ops().queue_pair_number().unwrap_or(0);
         trace::error(self.peer.0, qp, verb.name(), failure.status.name(), vendor);
         let counter =
             if failure.is_flush() { Counter::FlushedRequests } else { Counter::FailedRequests };
@@ -260,20 +260,20 @@ impl<H: Host> Runnable for ConnectionInner<H> {
     fn run(this: Arc<Self>) {
         let this = &Connection(this);
         this.state.lock().due = Instant::NEVER;
-        let next_chore = || this.state.lock().core.next_chore(&config::context::<H>());
-        while let Some(chore) = next_chore() {
-            match chore {
-                Chore::Dial(limit) => {
+        let next_work = || this.state.lock().core.next_work(&config::context::<H>());
+        while let Some(work) = next_work() {
+            match work {
+                ConnWork::Attempt(limit) => {
                     this.trace("dialling", "none");
                     this.resolve_address(limit);
                 }
-                Chore::Established(agreement) => {
+                ConnWork::Established(agreement) => {
                     this.trace("established", "none");
                     this.report_small_queues();
                     this.state.lock().in_use = true;
                     this.interface.established(this, &agreement);
                 }
-                Chore::Teardown => {
+                ConnWork::Teardown => {
                     // Senders must not queue for the lock while regions are destroyed under it.
                     if this.state.lock().in_use {
                         this.interface.closing(this);
@@ -300,17 +300,17 @@ impl<H: Host> Endpoint for Connection<H> {
     fn completion(&self, completion: Completion) {
         self.drive(|core, cx| {
             match core
-                .fabric()
+                .ops()
                 .queue_pair
                 .as_mut()
                 .map(|queue_pair| queue_pair.complete(completion))
             {
                 Some(Completed::Chain) => core.chain_completed(cx),
                 Some(Completed::Receive(buffer)) => {
-                    core.fabric().trace_arrival(BufferId(buffer));
+                    core.ops().trace_arrival(BufferId(buffer));
                     core.received(BufferId(buffer), cx);
                     if core.is_overtaken() {
-                        core.fabric().id.iter().for_each(|id| id.notify_established());
+                        core.ops().id.iter().for_each(|id| id.notify_established());
                     }
                 }
                 Some(Completed::Failed { opcode, status, vendor }) => {

@@ -2,24 +2,24 @@
 
 //! The FMR pool of one CPU partition, behind its lock.
 
-use proto::{DirtyRegions, FmrPolicy};
+use proto::{DirtyMrs, FmrPolicy};
 use sys::{new_mutex, prelude::*, AtomicFlag, Mutex};
 
 use super::heap::Heap;
 use crate::{os::counters::Counter, rdma::Region};
 
 pub(super) struct FmrPool {
-    dirty: Mutex<DirtyRegions<Region, Heap>>,
+    dirty: Mutex<DirtyMrs<Region, Heap>>,
     /// Lets every connection look for work without taking the lock.
     due: AtomicFlag,
 }
 
 impl FmrPool {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self { dirty: new_mutex!(DirtyRegions::default())?, due: AtomicFlag::new(false) })
+        Ok(Self { dirty: new_mutex!(DirtyMrs::default())?, due: AtomicFlag::new(false) })
     }
 
-    fn with<R>(&self, change: impl FnOnce(&mut DirtyRegions<Region, Heap>) -> R) -> R {
+    fn with<R>(&self, change: impl FnOnce(&mut DirtyMrs<Region, Heap>) -> R) -> R {
         let mut dirty = self.dirty.lock();
         let result = change(&mut dirty);
         self.due.store(dirty.is_due());
@@ -42,7 +42,7 @@ impl FmrPool {
     }
 
     pub(super) fn flush(&self) {
-        Counter::Flushes.add(self.with(DirtyRegions::flush).into());
+        Counter::Flushes.add(self.with(DirtyMrs::flush).into());
     }
 
     pub(super) fn count(&self) -> usize {
@@ -54,6 +54,6 @@ impl FmrPool {
     }
 
     pub(super) fn take_due(&self) -> Option<Region> {
-        self.is_due().then(|| self.with(DirtyRegions::take_due)).flatten()
+        self.is_due().then(|| self.with(DirtyMrs::take_due)).flatten()
     }
 }

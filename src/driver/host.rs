@@ -5,7 +5,7 @@
 use proto::{
     options::{LndTunables, NetTunables},
     wire::Header,
-    Carrier, Errno, Nid, Outcome, Seconds,
+    TransferKind, Errno, Nid, Outcome, Seconds,
 };
 use sys::prelude::*;
 
@@ -43,7 +43,7 @@ pub(crate) trait Host: Send + Sync + Sized + 'static {
         interface: &Interface<Self>,
         from: Nid,
         header: &Header,
-        carrier: Carrier,
+        transfer_kind: TransferKind,
         receive: Box<Receive<Self>>,
     ) -> Result<(), Errno>;
     /// Takes back a message that was sent, or given as an answer.

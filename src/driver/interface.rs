@@ -3,10 +3,10 @@
 //! One local NID: finds a connection for each message, and makes connections as needed.
 
 use proto::{
-    handshake::{Agreement, Denial, Objection, Request},
+    handshake::{Agreement, Rejection, RejectCause, Request},
     options::Settings,
     wire::Endpoint,
-    Carrier, Cause, Dial, Errno, Health, Nid, Outcome, Outgoing, Queue, Refusal,
+    TransferKind, Cause, Attempt, Errno, Health, Nid, Outcome, Outgoing, Queue, Refusal,
 };
 use sys::{clock, log, prelude::*, without_io, AtomicFlag, AtomicU64, Lender, Loan};
 
@@ -79,9 +79,9 @@ impl<H: Host> Interface<H> {
     }
 
     /// Sends a message to the next hop `to`. It comes back through [`Host::finish`].
-    pub(crate) fn send(&self, to: Nid, message: H::Message, carrier: Carrier) {
+    pub(crate) fn send(&self, to: Nid, message: H::Message, transfer_kind: TransferKind) {
         let message = Mapping::new(Bounce::new(message));
-        self.dispatch(to, Outgoing { message, carrier, since: config::now() });
+        self.dispatch(to, Outgoing { message, transfer_kind, since: config::now() });
     }
 
     fn dispatch(&self, to: Nid, mut outgoing: Outgoing<Cargo<H>>) {
@@ -125,17 +125,17 @@ impl<H: Host> Interface<H> {
         outgoing: Outgoing<Cargo<H>>,
     ) -> Option<(Outgoing<Cargo<H>>, Error)> {
         let settings = self.settings();
-        let mut dials = peer.dials(outgoing.since, &settings, &config::context::<H>());
-        let result = dials.try_for_each(|dial| self.dial(peer, nid, settings, dial));
+        let mut attempts = peer.attempts(outgoing.since, &settings, &config::context::<H>());
+        let result = attempts.try_for_each(|dial| self.dial(peer, nid, settings, dial));
         match result {
-            Err(error) if !peer.is_hopeful() => Some((outgoing, error)),
+            Err(error) if !peer.is_usable() => Some((outgoing, error)),
             _ => peer.hold(outgoing).err().map(|(outgoing, why)| (outgoing, error(why))),
         }
     }
 
-    fn dial(&self, peer: &mut Peer<H>, nid: Nid, settings: Settings, dial: Dial) -> Result {
+    fn dial(&self, peer: &mut Peer<H>, nid: Nid, settings: Settings, dial: Attempt) -> Result {
         let core = |link| Core::dial(link, self.local, nid, settings, dial);
-        self.add_connection(peer, nid, None, dial.offer.terms.depth, core)?.update(|_, _| {});
+        self.add_connection(peer, nid, None, dial.offer.params.depth, core)?.update(|_, _| {});
         Ok(())
     }
 
@@ -161,17 +161,17 @@ impl<H: Host> Interface<H> {
     }
 
     /// Answers a connection request for this interface.
-    pub(super) fn answer(&self, request: &Request, call: &mut Call<'_>) -> Result<(), Denial> {
+    pub(super) fn answer(&self, request: &Request, call: &mut Call<'_>) -> Result<(), Rejection> {
         if !self.host.is_ready() {
-            return Err(request.deny(Objection::NotReady));
+            return Err(request.reject(RejectCause::NotReady));
         }
         let settings = self.settings();
         let agreement = request.judge(self.local, &settings)?;
-        let depth = agreement.terms.depth;
+        let depth = agreement.params.depth;
         let seat =
-            self.port.seats.take(*call.caller().ip(), depth).map_err(|why| request.deny(why))?;
+            self.port.seats.take(*call.caller().ip(), depth).map_err(|why| request.reject(why))?;
         let nid = agreement.peer.nid;
-        let core = |link| Core::answer_call(link, agreement, settings, &config::context::<H>());
+        let core = |link| Core::passive(link, agreement, settings, &config::context::<H>());
 
         let mut bucket = self.peers.lock(nid);
         let connection = bucket
@@ -181,7 +181,7 @@ impl<H: Host> Interface<H> {
         drop(bucket);
         connection
             .and_then(|connection| connection.accept(call))
-            .map_err(|_| request.deny(Objection::NoResources))
+            .map_err(|_| request.reject(RejectCause::NoResources))
     }
 
     pub(super) fn established(&self, connection: &Connection<H>, agreement: &Agreement) {
@@ -212,7 +212,7 @@ impl<H: Host> Interface<H> {
         let mut bucket = self.peers.lock(nid);
         let Some(peer) = bucket.get(nid) else { return };
         let mut verdict = peer.ended(connection, cause, &settings, &config::context::<H>());
-        if let Some(Err(error)) = verdict.redial.map(|dial| self.dial(peer, nid, settings, dial)) {
+        if let Some(Err(error)) = verdict.reconnect.map(|dial| self.dial(peer, nid, settings, dial)) {
             verdict.failed = peer.take_stranded();
             verdict.outcome = Outcome::Failed(errno(error), Health::LocalDropped);
         }
@@ -275,7 +275,7 @@ impl<H: Host> Interface<H> {
             .find_connection(|connection| {
                 connection.update(|state, cx| {
                     let suits = state.core.is_established()
-                        && state.core.fabric().placement.partition == partition;
+                        && state.core.ops().placement.partition == partition;
                     suits.then(|| state.core.resume(cx))
                 })
             })

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection's means: the core's [`Fabric`], on real verbs.
+//! A connection's means: the core's [`ConnOps`], on real verbs.
 
 use core::{marker::PhantomData, mem};
 
 use proto::{
-    wire::{Fragment, Header, Kind, Window},
-    BufferId, DeviceLimits, Errno, Fabric, FmrPolicy, Key, Nid, Position, QueueSizes, Role,
+    wire::{Fragment, Header, Kind, RemoteBuf},
+    BufferId, DeviceLimits, Errno, ConnOps, FmrPolicy, MrState, Nid, SgOffset, QueueSizes, Role,
     Shortage,
 };
 use sys::{prelude::*, without_io};
@@ -186,7 +186,7 @@ impl<H: Host> Link<H> {
             send_queue: sizes.send_queue(),
             receive_queue: sizes.receive_queue(),
             completions: sizes.completions(),
-            gather: sizes.gather,
+            max_sge: sizes.max_sge,
             chain: QueueSizes::MAX_CHAIN,
             vector: self.placement.cpu,
         };
@@ -212,17 +212,17 @@ fn trace_message(peer: Nid, sent: bool, message: &[u8]) {
 }
 
 fn still_valid(region: Region) -> IdleRegion {
-    let key = Key::Valid(region.key());
+    let key = MrState::Valid(region.key());
     (region, key)
 }
 
-impl<H: Host> Fabric for Link<H> {
+impl<H: Host> ConnOps for Link<H> {
     type Message = Cargo<H>;
     type Storage = Heap;
 
     fn limits(&self) -> DeviceLimits {
         self.adapter()
-            .map_or(DeviceLimits { requests: 0, completions: 0, gather: 0 }, Adapter::limits)
+            .map_or(DeviceLimits { requests: 0, completions: 0, max_sge: 0 }, Adapter::limits)
     }
 
     fn open(&mut self, sizes: &QueueSizes) -> Result<(), Errno> {
@@ -295,7 +295,7 @@ impl<H: Host> Fabric for Link<H> {
         )
     }
 
-    fn attach_region(&mut self, message: &mut Cargo<H>) -> Result<Key, Shortage> {
+    fn attach_mr(&mut self, message: &mut Cargo<H>) -> Result<MrState, Shortage> {
         let Some((region, key)) =
             message.direction().and_then(|direction| self.take_region(direction))
         else {
@@ -309,7 +309,7 @@ impl<H: Host> Fabric for Link<H> {
         Ok(key)
     }
 
-    fn attach_cached(&mut self, message: &mut Cargo<H>) -> Option<Key> {
+    fn attach_cached(&mut self, message: &mut Cargo<H>) -> Option<MrState> {
         let (pool, _) = self.fmr_pool(Direction::ToDevice)?;
         let (region, key) = still_valid(pool.find(message.fingerprint())?);
         let attached = self.queue_pair.as_ref()?.reattach(message, region);
@@ -328,14 +328,14 @@ impl<H: Host> Fabric for Link<H> {
         sys::random()
     }
 
-    fn release(&mut self, message: &mut Cargo<H>, key: Option<Key>) {
+    fn release(&mut self, message: &mut Cargo<H>, key: Option<MrState>) {
         let Some(direction) = message.direction() else { return };
         if let Some((table, region)) =
             self.queue_pair.as_ref().and_then(|queue_pair| queue_pair.unmap(message))
         {
             self.put_table(table, direction);
             match (region.zip(key), self.fmr_pool(direction)) {
-                (Some((region, Key::Valid(_))), Some((pool, policy))) => pool.keep(region, policy),
+                (Some((region, MrState::Valid(_))), Some((pool, policy))) => pool.keep(region, policy),
                 (Some(region), _) => self.put_region(region),
                 (None, _) => {}
             }
@@ -361,7 +361,7 @@ impl<H: Host> Fabric for Link<H> {
 
     fn flushed(&mut self) {
         while let Some(region) = self.queue_pair.as_mut().and_then(QueuePair::take_retired) {
-            let key = Key::Free(region.key());
+            let key = MrState::Free(region.key());
             self.put_region((region, key));
         }
     }
@@ -374,8 +374,8 @@ impl<H: Host> Fabric for Link<H> {
         self.queue_pair()?.register(message, key).map_err(errno)
     }
 
-    fn write(&mut self, message: &mut Cargo<H>, from: Position, to: Window) -> Result<(), Errno> {
-        let Window { key, fragment: Fragment { address, len } } = to;
+    fn write(&mut self, message: &mut Cargo<H>, from: SgOffset, to: RemoteBuf) -> Result<(), Errno> {
+        let RemoteBuf { key, fragment: Fragment { address, len } } = to;
         self.queue_pair()?
             .write(message, (from.index, from.offset), len, (address, key))
             .map_err(errno)

@@ -11,7 +11,7 @@ use core::{
 };
 
 use proto::{
-    handshake::{Denial, Objection, Request},
+    handshake::{Rejection, RejectCause, Request},
     wire::ByteOrder,
     Cause, Errno, Instant, Nid, Seconds,
 };
@@ -256,31 +256,31 @@ impl<H: Host> Port<H> {
         drop(unwanted);
     }
 
-    fn answer(&self, call: &mut Call<'_>) -> Result<(), Denial> {
+    fn answer(&self, call: &mut Call<'_>) -> Result<(), Rejection> {
         let require_privileged = options::require_privileged_port() != 0;
         let request =
             Request::parse(call.private_data(), call.caller().port(), require_privileged)?;
         let state = self.state.lock();
         let interface =
             state.interfaces.iter().find(|interface| interface.nid() == request.target()).cloned();
-        let objection = if state.interfaces.is_empty() {
-            Objection::NotReady
+        let cause = if state.interfaces.is_empty() {
+            RejectCause::NotReady
         } else {
-            Objection::UnknownNid(request.target())
+            RejectCause::UnknownNid(request.target())
         };
         drop(state);
-        interface.ok_or(request.deny(objection))?.answer(&request, call)
+        interface.ok_or(request.reject(cause))?.answer(&request, call)
     }
 
-    fn report_refusal(&self, caller: &Ipv4Addr, denial: &Denial) {
+    fn report_refusal(&self, caller: &Ipv4Addr, rejection: &Rejection) {
         Counter::RefusedConnections.add(1);
-        if !denial.objection.is_routine() {
-            log::limited!(Callers, Warning, "refused a connection from {caller}: {denial}");
-        } else if matches!(denial.objection, Objection::Depth | Objection::Fragments) {
+        if !rejection.cause.is_routine() {
+            log::limited!(Callers, Warning, "refused a connection from {caller}: {rejection}");
+        } else if matches!(rejection.cause, RejectCause::Depth | RejectCause::Fragments) {
             // Most diallers step down by themselves, and a whole cluster makes the same offer.
-            let offer = (u64::from(denial.asked.depth) << 16) | u64::from(denial.asked.fragments);
+            let offer = (u64::from(rejection.asked.depth) << 16) | u64::from(rejection.asked.fragments);
             if self.last_excess.swap(offer) != offer {
-                log::limited!(Callers, Info, "refused a connection from {caller}: {denial}");
+                log::limited!(Callers, Info, "refused a connection from {caller}: {rejection}");
             }
         }
     }
@@ -329,9 +329,9 @@ impl<H: Host> Runnable for PortInner<H> {
 
 impl<H: Host> Receptionist for Port<H> {
     fn call(&self, call: &mut Call<'_>) {
-        if let Err(denial) = self.answer(call) {
-            call.reject(&denial.reject.emit(ByteOrder::NATIVE));
-            self.report_refusal(call.caller().ip(), &denial);
+        if let Err(rejection) = self.answer(call) {
+            call.reject(&rejection.reject.emit(ByteOrder::NATIVE));
+            self.report_refusal(call.caller().ip(), &rejection);
         }
     }
 

@@ -114,8 +114,8 @@ fn connection<H: Host>(connection: &Connection<H>, out: &mut dyn Write) -> fmt::
         connection.peer,
         status.state
     )?;
-    if let Some((terms, credits)) = status.agreed {
-        write!(out, " version={} depth={} frags={}", terms.version, terms.depth, terms.fragments)?;
+    if let Some((params, credits)) = status.agreed {
+        write!(out, " version={} depth={} frags={}", params.version, params.depth, params.fragments)?;
         write!(
             out,
             " credits={} peer_credits={} owed={} reply_slots={}",
@@ -125,7 +125,7 @@ fn connection<H: Host>(connection: &Connection<H>, out: &mut dyn Write) -> fmt::
         write!(out, " remote_invalidation={}", u8::from(status.invalidates_remotely))?;
     }
     if let Some(sizes) = status.sizes {
-        write!(out, " sends={} gather={}", sizes.sends, sizes.gather)?;
+        write!(out, " sends={} gather={}", sizes.sends, sizes.max_sge)?;
     }
     if let Some((sends, requests)) = status.free {
         write!(out, " free_sends={sends} free_requests={requests}")?;
@@ -136,7 +136,7 @@ fn connection<H: Host>(connection: &Connection<H>, out: &mut dyn Write) -> fmt::
     if let Some(cause) = status.cause {
         write!(out, " last_error={}", cause.word())?;
     }
-    let link = state.core.fabric();
+    let link = state.core.ops();
     if let Some(adapter) = link.adapter() {
         let device = adapter.domain.device();
         let vector = link.placement.cpu.checked_rem(device.completion_vectors()).unwrap_or(0);

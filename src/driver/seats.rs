@@ -5,7 +5,7 @@
 
 use core::net::Ipv4Addr;
 
-use proto::{handshake::Objection, limits};
+use proto::{handshake::RejectCause, limits};
 use sys::{new_mutex, prelude::*, Map, Mutex};
 
 struct Taken {
@@ -38,7 +38,7 @@ impl Seats {
         self.taken.lock().all
     }
 
-    pub(super) fn take(&self, caller: Ipv4Addr, depth: u8) -> Result<Seat, Objection> {
+    pub(super) fn take(&self, caller: Ipv4Addr, depth: u8) -> Result<Seat, RejectCause> {
         let mut taken = self.taken.lock();
         let own = taken.by_caller.get(&caller).copied().unwrap_or(0);
         limits::admit(own, taken.all)?;
@@ -46,7 +46,7 @@ impl Seats {
         let all_bytes = taken.bytes.saturating_add(bytes);
         limits::afford(all_bytes, sys::total_memory())?;
         let entry = taken.by_caller.insert(caller, own.saturating_add(1));
-        entry.map_err(|_| Objection::NoResources)?;
+        entry.map_err(|_| RejectCause::NoResources)?;
         taken.all = taken.all.saturating_add(1);
         taken.bytes = all_bytes;
         Ok(Seat { seats: self.clone(), caller, bytes })

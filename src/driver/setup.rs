@@ -36,7 +36,7 @@ impl<H: Host> Connection<H> {
     fn resolve_from(&self, ports: core::ops::RangeInclusive<u16>, limit: Seconds) -> Result {
         let local = &self.interface.port;
         let (id, mut dialler) = CmId::new(&local.namespace, self.clone())?;
-        let earlier_turn = self.state.lock().core.fabric().id.replace(id);
+        let earlier_turn = self.state.lock().core.ops().id.replace(id);
         drop(earlier_turn);
         let to = SocketAddrV4::new(self.peer.address(), local.address.port());
         for port in ports.rev() {
@@ -56,9 +56,9 @@ impl<H: Host> Connection<H> {
     pub(super) fn accept(&self, call: &mut Call<'_>) -> Result {
         self.update(|state, cx| {
             // The worker may have torn the connection down already, and would not see a new id.
-            state.core.fabric().adapter().ok_or(ENODEV)?;
+            state.core.ops().adapter().ok_or(ENODEV)?;
             let result = call.adopt(self.clone()).and_then(|id| {
-                state.core.fabric().id = Some(id);
+                state.core.ops().id = Some(id);
                 let handler = call.handler()?;
                 state.mtu = handler.mtu();
                 handler.call(&state.core.accept(cx).ok_or(ENOMEM)?, config::retries())
@@ -117,10 +117,10 @@ impl<H: Host> Connection<H> {
                     let tos = self.interface.settings().tos;
                     ("resolving a route", handler.resolve_route(tos, millis(limit)))
                 }
-                CmStep::Connect(greeting) => {
+                CmStep::Connect(private_data) => {
                     config::forced_mtu().into_iter().for_each(|mtu| handler.set_mtu(mtu));
                     state.mtu = handler.mtu();
-                    ("sending a connection request", handler.call(&greeting, config::retries()))
+                    ("sending a connection request", handler.call(&private_data, config::retries()))
                 }
             };
             if let Err(error) = result {

@@ -17,7 +17,7 @@ pub(crate) fn default_timeout() -> u32 {
 }
 
 /// The number of CPU partitions.
-pub(crate) fn partitions() -> usize {
+pub(crate) fn cpts() -> usize {
     // SAFETY: The table lives as long as the LNet module.
     unsafe { bindings::c_cfs_cpt_number() as usize }
 }
@@ -33,36 +33,36 @@ pub(crate) fn device_priority(device: &DmaDevice, index: u32) -> u32 {
 /// # Invariants
 ///
 /// `raw` is an interface of an LND whose `lnd_recv` takes a boxed `R`. It is not freed before this is.
-pub(crate) struct Ni<R> {
+pub(crate) struct LnetNi<R> {
     raw: NonNull<bindings::lnet_ni>,
     _receives: core::marker::PhantomData<fn(R)>,
 }
 
 // SAFETY: The calls below are meant for any thread, at the same time.
-unsafe impl<R> Send for Ni<R> {}
+unsafe impl<R> Send for LnetNi<R> {}
 // SAFETY: As for `Send`.
-unsafe impl<R> Sync for Ni<R> {}
+unsafe impl<R> Sync for LnetNi<R> {}
 
 /// # Invariants
 ///
-/// Holds a reference to `ni` that is counted in `partition`.
+/// Holds a reference to `ni` that is counted in `cpt`.
 struct Held<'a, R> {
-    ni: &'a Ni<R>,
-    partition: c_int,
+    ni: &'a LnetNi<R>,
+    cpt: c_int,
 }
 
 impl<R> Drop for Held<'_, R> {
     fn drop(&mut self) {
         // SAFETY: Gives the reference back, under the lock of the partition that counts it.
         unsafe {
-            bindings::c_lnet_net_lock(self.partition);
-            bindings::c_lnet_ni_decref_locked(self.ni.raw.as_ptr(), self.partition);
-            bindings::c_lnet_net_unlock(self.partition);
+            bindings::c_lnet_net_lock(self.cpt);
+            bindings::c_lnet_ni_decref_locked(self.ni.raw.as_ptr(), self.cpt);
+            bindings::c_lnet_net_unlock(self.cpt);
         }
     }
 }
 
-impl<R: Send> Ni<R> {
+impl<R: Send> LnetNi<R> {
     /// # Safety
     ///
     /// The invariants must hold.
@@ -95,15 +95,15 @@ impl<R: Send> Ni<R> {
         let ni = self.as_raw();
         // SAFETY: The interface is alive. Its state and its references change under this lock.
         let held = unsafe {
-            let partition = bindings::c_lnet_net_lock_current();
+            let cpt = bindings::c_lnet_net_lock_current();
             let active = self.state() == bindings::LNET_NI_STATE_ACTIVE;
             if active {
-                bindings::c_lnet_ni_addref_locked(ni, partition);
+                bindings::c_lnet_ni_addref_locked(ni, cpt);
             }
-            bindings::c_lnet_net_unlock(partition);
-            active.then_some(partition)
+            bindings::c_lnet_net_unlock(cpt);
+            active.then_some(cpt)
         };
-        held.map(|partition| Held { ni: self, partition })
+        held.map(|cpt| Held { ni: self, cpt })
     }
 
     /// Whether LNet has published it, and has not begun to delete it.
@@ -184,10 +184,10 @@ impl<R: Send> Ni<R> {
         let last = sys::cpu_ids().saturating_sub(1) as c_int;
         // SAFETY: The interface is alive, and the partition is one that LNet has just named.
         unsafe {
-            let partition = bindings::lnet_nid2cpt(&mut widen(peer), self.as_raw());
-            let nth = choice.checked_rem(bindings::c_cfs_cpt_weight(partition) as u32).unwrap_or(0);
-            let next = |cpu| bindings::c_cfs_cpt_next_cpu(partition, cpu);
-            (partition as usize, (0..=nth).fold(-1, |cpu, _| next(cpu).min(last)) as u32)
+            let cpt = bindings::lnet_nid2cpt(&mut widen(peer), self.as_raw());
+            let nth = choice.checked_rem(bindings::c_cfs_cpt_weight(cpt) as u32).unwrap_or(0);
+            let next = |cpu| bindings::c_cfs_cpt_next_cpu(cpt, cpu);
+            (cpt as usize, (0..=nth).fold(-1, |cpu, _| next(cpu).min(last)) as u32)
         }
     }
 }

@@ -16,7 +16,7 @@ mod starting;
 mod tunables;
 
 pub(crate) use control::{Answer, Request};
-pub(crate) use interface::{default_timeout, device_priority, partitions, Ni};
+pub(crate) use interface::{default_timeout, device_priority, cpts, LnetNi};
 pub(crate) use message::{HealthStatus, Message};
 pub(crate) use registration::{Lnd, Registration};
 pub(crate) use starting::{InterfaceName, Starting};

@@ -8,20 +8,20 @@ use bindings::ffi::{c_int, c_uint, c_void};
 use sys::{
     error::{to_result, to_status},
     prelude::*,
-    AtomicFlag, Lender,
+    AtomicFlag, Owner,
 };
 
 #[cfg(have_lnd_nl_get)]
 use super::netlink;
-use super::{control, orphans, Answer, LndTunables, Message, NetTunables, Ni, Request, Starting};
+use super::{control, orphans, Answer, LndTunables, Message, NetTunables, LnetNi, Request, Starting};
 
 /// A driver for o2ib networks. Unless said otherwise, calls may sleep.
 pub(crate) trait Lnd: Send + Sync + 'static {
-    /// A running interface. Dropping it must give back every loan of its [`Ni`].
+    /// A running interface. Dropping it must give back every loan of its [`LnetNi`].
     type Interface: Send + Sync;
     /// A handle for sending on an interface.
     type Sender;
-    /// A message that [`Ni::parse`] announced.
+    /// A message that [`LnetNi::parse`] announced.
     type Receive: Send;
 
     fn startup(&self, ni: Starting<'_, Self::Receive>) -> Result<Self::Interface>;
@@ -52,7 +52,7 @@ unsafe impl<T: Lnd> Sync for Table<T> {}
 /// What `ni_data` points to. The fields are dropped in this order.
 struct Running<T: Lnd> {
     interface: T::Interface,
-    _ni: Lender<Ni<T::Receive>>,
+    _ni: Owner<LnetNi<T::Receive>>,
     _table: Arc<Table<T>>,
 }
 
@@ -127,14 +127,14 @@ unsafe extern "C" fn startup<T: Lnd>(ni: *mut bindings::lnet_ni) -> c_int {
         let table = Arc::clone(&ManuallyDrop::new(table));
         let slot = Box::new_uninit()?;
         // SAFETY: The lender is dropped before this call fails, or before `shutdown` returns.
-        let lender = Lender::new(unsafe { Ni::new(NonNull::new(ni).ok_or(EINVAL)?) })?;
-        let interface = table.lnd.startup(Starting(&lender))?;
+        let owner = Owner::new(unsafe { LnetNi::new(NonNull::new(ni).ok_or(EINVAL)?) })?;
+        let interface = table.lnd.startup(Starting(&owner))?;
         // LNet takes no reference to the module.
         // SAFETY: This code is running, so the module exists.
         if !unsafe { bindings::c_try_get_this_module() } {
             return Err(ENODEV);
         }
-        let running = slot.write(Running::<T> { interface, _ni: lender, _table: table });
+        let running = slot.write(Running::<T> { interface, _ni: owner, _table: table });
         // SAFETY: The field is the driver's.
         unsafe { (*ni).ni_data = Box::into_raw(running).cast() };
         Ok(())
@@ -196,7 +196,7 @@ unsafe extern "C" fn receive<T: Lnd>(
         // SAFETY: Both are from this call, which returns 0.
         unsafe { Message::receiving(raw, wanted) }
     });
-    // SAFETY: `private` is from `Ni::parse`, and comes back once.
+    // SAFETY: `private` is from `LnetNi::parse`, and comes back once.
     let receive = unsafe { Box::from_raw(private.cast()) };
     T::receive(receive, message);
     0

@@ -5,13 +5,13 @@
 use core::{ffi::CStr, fmt, net::Ipv4Addr};
 
 use bindings::ffi::{c_char, c_int, c_str, char_ptr};
-use sys::{error::to_result, prelude::*, Loan};
+use sys::{error::to_result, prelude::*, Ref};
 
-use super::{narrow, LndTunables, NetTunables, Ni, IPV4_NID_SIZE};
+use super::{narrow, LndTunables, NetTunables, LnetNi, IPV4_NID_SIZE};
 use crate::os::net::Namespace;
 
 /// An interface that nobody else is using yet.
-pub(crate) struct Starting<'a, R>(pub(super) &'a Loan<Ni<R>>);
+pub(crate) struct Starting<'a, R>(pub(super) &'a Ref<LnetNi<R>>);
 
 /// The list that `lnet_inet_enumerate` allocates.
 struct Addresses(*mut bindings::lnet_inetdev);
@@ -28,7 +28,7 @@ pub(crate) struct LocalAddress {
     name: InterfaceName,
     address: Ipv4Addr,
     /// The CPU partition nearest to its device.
-    partition: u32,
+    cpt: u32,
 }
 
 impl LocalAddress {
@@ -38,7 +38,7 @@ impl LocalAddress {
             (bindings::c_lnet_inetdev_is_ipv4(entry), bindings::c_lnet_inetdev_ipv4(entry))
         };
         let (name, address) = (InterfaceName(entry.li_name), Ipv4Addr::from_bits(address));
-        is_ipv4.then_some(Self { name, address, partition: entry.li_cpt })
+        is_ipv4.then_some(Self { name, address, cpt: entry.li_cpt })
     }
 
     pub(crate) fn name(self) -> InterfaceName {
@@ -63,7 +63,7 @@ impl fmt::Display for InterfaceName {
 
 impl<R: Send> Starting<'_, R> {
     /// The interface, for use from now on.
-    pub(crate) fn finish(self) -> Loan<Ni<R>> {
+    pub(crate) fn finish(self) -> Ref<LnetNi<R>> {
         self.0.clone()
     }
 
@@ -129,7 +129,7 @@ impl<R: Send> Starting<'_, R> {
         unsafe {
             (*ni).ni_nid.nid_size = IPV4_NID_SIZE;
             (*ni).ni_nid.nid_addr = [local.address.to_bits().to_be(), 0, 0, 0];
-            (*ni).ni_dev_cpt = local.partition as c_int;
+            (*ni).ni_dev_cpt = local.cpt as c_int;
             if unnamed {
                 let name = char_ptr(local.name.as_c_str()).cast_mut();
                 to_result(bindings::c_lnet_ni_add_interface(ni, name))?;

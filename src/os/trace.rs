@@ -13,7 +13,7 @@ pub(crate) fn message(peer: u64, sent: bool, kind: &str, credits: u8, len: usize
     unsafe { bindings::c_trace_message(peer, sent, &text(kind), credits, len as u32) }
 }
 
-pub(crate) fn region(action: &str, key: u32, len: u32) {
+pub(crate) fn mr(action: &str, key: u32, len: u32) {
     // SAFETY: The text outlives the call.
     unsafe { bindings::c_trace_region(&text(action), key, len) }
 }

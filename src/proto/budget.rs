@@ -17,7 +17,7 @@ pub struct DeviceLimits {
     /// Entries in one completion queue.
     pub completions: u32,
     /// Gather elements in one send request.
-    pub gather: u32,
+    pub max_sge: u32,
 }
 
 /// What one connection needs.
@@ -28,26 +28,26 @@ pub struct QueueSizes {
     /// Send buffers, and so uncompleted sends.
     pub sends: u16,
     /// Gather elements in one write.
-    pub gather: u8,
+    pub max_sge: u8,
 }
 
 impl QueueSizes {
     /// The most work requests posted in one call.
     pub const MAX_CHAIN: u16 = 32;
     /// The most gather elements in one write.
-    pub const MAX_GATHER: u8 = 32;
+    pub const MAX_SGE: u8 = 32;
 
     /// The gather elements to use when `wanted` are asked for.
-    pub fn gather(wanted: u32, limits: &DeviceLimits) -> u8 {
-        wanted.min(limits.gather).clamp(1, Self::MAX_GATHER.into()) as u8
+    pub fn max_sge(wanted: u32, limits: &DeviceLimits) -> u8 {
+        wanted.min(limits.max_sge).clamp(1, Self::MAX_SGE.into()) as u8
     }
 
     /// The largest sizes, up to those asked for, that `limits` allow.
-    pub(crate) fn fit(depth: u8, sends: u16, gather: u32, limits: &DeviceLimits) -> Option<Self> {
-        let gather = Self::gather(gather, limits);
+    pub(crate) fn fit(depth: u8, sends: u16, max_sge: u32, limits: &DeviceLimits) -> Option<Self> {
+        let max_sge = Self::max_sge(max_sge, limits);
         // A connection that was negotiated down has no use for a deeper one's sends.
         let sends = sends.min(u16::from(depth).saturating_mul(2));
-        let mut sizes = Self { depth, sends, gather };
+        let mut sizes = Self { depth, sends, max_sge };
         while !sizes.fits(limits) {
             sizes = sizes.smaller()?;
         }

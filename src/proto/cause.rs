@@ -66,7 +66,7 @@ pub enum Violation {
     /// An answer that nothing is waiting for.
     UnknownCookie(Kind),
     /// An LNet operation in a message that cannot carry it.
-    WrongCarrier(Kind),
+    WrongKind(Kind),
     /// A GET_DONE for more bytes than the sink holds.
     Overlong(u32),
 }
@@ -220,12 +220,12 @@ fn describe_reject(f: &mut fmt::Formatter<'_>, reject: &Reject, offer: &Offer) -
         Reason::DEPTH => write!(
             f,
             "it wants depth {}, and {} was offered; match peer_credits",
-            reject.limits.depth, offer.terms.depth
+            reject.limits.depth, offer.params.depth
         ),
         Reason::FRAGMENTS => write!(
             f,
             "it wants {} fragments, and {} were offered; match map_on_demand",
-            reject.limits.fragments, offer.terms.fragments
+            reject.limits.fragments, offer.params.fragments
         ),
         Reason::RACE => f.write_str("it keeps preferring an attempt of its own"),
         Reason::STALE => f.write_str("it keeps reporting a restart"),
@@ -273,7 +273,7 @@ impl fmt::Display for Violation {
             Self::CreditsInvented(count) => write!(f, "back {count} credits, more than it held"),
             Self::Overspent => f.write_str("a request without a credit"),
             Self::UnknownCookie(kind) => write!(f, "a {kind} that answers nothing"),
-            Self::WrongCarrier(kind) => write!(f, "a {kind} with another kind of LNet header"),
+            Self::WrongKind(kind) => write!(f, "a {kind} with another kind of LNet header"),
             Self::Overlong(len) => write!(f, "a GET_DONE for {len} bytes, more than was asked for"),
         }
     }

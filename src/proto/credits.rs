@@ -5,7 +5,7 @@
 //! Each end posts `depth` buffers for the peer's requests, `depth` for the answers to its own, and
 //! in version 2 two more for NOOPs.
 
-use crate::{handshake::Terms, options::Settings, wire::Version, Violation};
+use crate::{handshake::ConnParams, options::Settings, wire::Version, Violation};
 
 /// Version 2 NOOPs in flight at once.
 const NOOP_BUFFERS: u8 = 2;
@@ -48,9 +48,9 @@ impl Credits {
         u16::from(depth).saturating_mul(2).saturating_add(NOOP_BUFFERS.into())
     }
 
-    pub(crate) fn new(terms: &Terms, settings: &Settings) -> Self {
-        let depth = terms.depth;
-        let high_water = match terms.version {
+    pub(crate) fn new(params: &ConnParams, settings: &Settings) -> Self {
+        let depth = params.depth;
+        let high_water = match params.version {
             Version::V1 => depth.saturating_sub(1),
             // A mark meant for a deeper connection would never be reached.
             Version::V2 => u16::from(depth)
@@ -60,7 +60,7 @@ impl Credits {
         };
         Self {
             balance: Balance { ours: depth, theirs: depth, owed: 0, reply_slots: depth },
-            version: terms.version,
+            version: params.version,
             depth,
             high_water: high_water.max(1),
             noops_in_flight: 0,

@@ -20,9 +20,9 @@ pub struct FmrPolicy {
 }
 
 impl FmrPolicy {
-    /// Shares the tunables out among `partitions`, with C's lower limits.
-    pub fn new(lnd: &LndTunables, partitions: u32) -> Self {
-        let share = |total: u32| total.checked_div(partitions).unwrap_or(total);
+    /// Shares the tunables out among `cpts`, with C's lower limits.
+    pub fn new(lnd: &LndTunables, cpts: u32) -> Self {
+        let share = |total: u32| total.checked_div(cpts).unwrap_or(total);
         Self {
             size: share(lnd.fmr_pool_size).max(256),
             flush_trigger: share(lnd.fmr_flush_trigger).max(192),
@@ -32,25 +32,25 @@ impl FmrPolicy {
 }
 
 struct Entry<R> {
-    region: R,
+    mr: R,
     /// A hash of its page list, if it may be found by that.
     fingerprint: Option<u64>,
 }
 
 /// Idle regions that are still registered, oldest first.
-pub struct DirtyRegions<R, S: Storage> {
+pub struct DirtyMrs<R, S: Storage> {
     entries: Queue<Entry<R>, S>,
     /// How many of the oldest are being flushed.
     due: usize,
 }
 
-impl<R, S: Storage> Default for DirtyRegions<R, S> {
+impl<R, S: Storage> Default for DirtyMrs<R, S> {
     fn default() -> Self {
         Self { entries: Queue::default(), due: 0 }
     }
 }
 
-impl<R, S: Storage> DirtyRegions<R, S> {
+impl<R, S: Storage> DirtyMrs<R, S> {
     /// How many there are.
     pub fn count(&self) -> usize {
         self.entries.len()
@@ -62,9 +62,9 @@ impl<R, S: Storage> DirtyRegions<R, S> {
 
     /// Keeps a region whose registration and writes have completed, or hands it back if there is no
     /// memory. Returns whether that started a flush.
-    pub fn keep(&mut self, region: R, fingerprint: u64, policy: &FmrPolicy) -> Result<bool, R> {
-        let entry = Entry { region, fingerprint: policy.caches.then_some(fingerprint) };
-        self.entries.push(entry).map_err(|entry| entry.region)?;
+    pub fn keep(&mut self, mr: R, fingerprint: u64, policy: &FmrPolicy) -> Result<bool, R> {
+        let entry = Entry { mr, fingerprint: policy.caches.then_some(fingerprint) };
+        self.entries.push(entry).map_err(|entry| entry.mr)?;
         Ok(self.undue() >= policy.flush_trigger as usize && self.flush())
     }
 
@@ -72,7 +72,7 @@ impl<R, S: Storage> DirtyRegions<R, S> {
     pub fn find(&mut self, fingerprint: u64) -> Option<R> {
         let matches = |entry: &Entry<R>| entry.fingerprint == Some(fingerprint);
         let index = self.entries.iter().skip(self.due).position(matches)?;
-        self.entries.remove(index.saturating_add(self.due)).map(|entry| entry.region)
+        self.entries.remove(index.saturating_add(self.due)).map(|entry| entry.mr)
     }
 
     /// Takes the oldest region, if the pool may not grow.
@@ -99,6 +99,6 @@ impl<R, S: Storage> DirtyRegions<R, S> {
 
     fn take_oldest(&mut self) -> Option<R> {
         self.due = self.due.saturating_sub(1);
-        self.entries.pop().map(|entry| entry.region)
+        self.entries.pop().map(|entry| entry.mr)
     }
 }

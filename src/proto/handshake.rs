@@ -5,7 +5,7 @@
 use core::fmt;
 
 use crate::{
-    limits::{CONNECTIONS_PER_ADDRESS, CONNECTIONS_PER_CALLER},
+    limits::{CONNECTIONS_PER_ADDRESS, CONNECTIONS_PER_REMOTE},
     options::Settings,
     wire::{
         Body, ByteOrder, Endpoint, Kind, Malformed, Message, Parameters, Reason, Reject, Version,
@@ -18,11 +18,11 @@ use crate::{
 const V1_DEPTH: u8 = 8;
 
 /// The private data of a connection request or its acceptance.
-pub type Greeting = [u8; HANDSHAKE_LEN];
+pub type PrivateData = [u8; HANDSHAKE_LEN];
 
 /// The terms of a connection, proposed or agreed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct ConnParams {
     /// The protocol version.
     pub version: Version,
     /// Credits in each direction.
@@ -31,7 +31,7 @@ pub struct Terms {
     pub fragments: u16,
 }
 
-impl Terms {
+impl ConnParams {
     /// Version 1 has one depth. At 2, each NOOP would draw another for ever.
     pub(crate) fn least_depth(&self) -> u8 {
         match self.version {
@@ -57,13 +57,13 @@ impl Terms {
         fits.then_some(Self { depth, fragments: parameters.fragments, ..*self })
     }
 
-    fn greeting(
+    fn private_data(
         &self,
-        body: fn(Parameters) -> Body<crate::wire::Window>,
+        body: fn(Parameters) -> Body<crate::wire::RemoteBuf>,
         source: Endpoint,
         target: Endpoint,
         checksummed: bool,
-    ) -> Greeting {
+    ) -> PrivateData {
         let body = body(self.parameters());
         let message = Message { version: self.version, credits: 0, source, target, body };
         let mut bytes = [0; HANDSHAKE_LEN];
@@ -76,7 +76,7 @@ impl Terms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offer {
     /// The proposal.
-    pub terms: Terms,
+    pub params: ConnParams,
     /// Fragments may move up or down, so they move once only, or two peers could haggle for ever.
     fragments_settled: bool,
 }
@@ -84,21 +84,21 @@ pub struct Offer {
 impl Offer {
     /// The first offer to a peer.
     pub fn new(settings: &Settings) -> Self {
-        let terms =
-            Terms { version: Version::V2, depth: settings.depth, fragments: settings.fragments };
-        Self { terms, fragments_settled: false }
+        let params =
+            ConnParams { version: Version::V2, depth: settings.depth, fragments: settings.fragments };
+        Self { params, fragments_settled: false }
     }
 
     /// The offer of terms that have been agreed before.
-    pub(crate) fn repeat(terms: Terms) -> Self {
-        Self { terms, fragments_settled: false }
+    pub(crate) fn repeat(params: ConnParams) -> Self {
+        Self { params, fragments_settled: false }
     }
 
     /// The CONNREQ. It names no incarnation of the peer, which every release allows, so it cannot
     /// be stale.
-    pub(crate) fn request(&self, local: Endpoint, peer: Nid, checksummed: bool) -> Greeting {
+    pub(crate) fn request(&self, local: Endpoint, peer: Nid, checksummed: bool) -> PrivateData {
         let target = Endpoint { nid: peer, incarnation: 0 };
-        self.terms.greeting(Body::ConnReq, local, target, checksummed)
+        self.params.private_data(Body::ConnReq, local, target, checksummed)
     }
 
     /// Checks the CONNACK that answers this offer.
@@ -115,38 +115,38 @@ impl Offer {
         if message.target != local || message.source.nid != peer {
             return Err(Violation::Misaddressed);
         }
-        if message.version != self.terms.version {
+        if message.version != self.params.version {
             return Err(Violation::Version(message.version));
         }
-        let terms = self.terms.narrow(&granted).ok_or(Violation::Grant(granted))?;
-        Ok(Agreement { local, peer: message.source, terms })
+        let params = self.params.narrow(&granted).ok_or(Violation::Grant(granted))?;
+        Ok(Agreement { local, peer: message.source, params })
     }
 
     /// The offer to try after `reject`, if any could succeed.
     pub fn after(mut self, reject: &Reject) -> Option<Self> {
-        let terms = &mut self.terms;
+        let params = &mut self.params;
         match reject.reason {
-            Reason::RACE | Reason::STALE | Reason::INCOMPATIBLE => terms.version = reject.version,
-            Reason::FATAL if (terms.version, reject.version) == (Version::V2, Version::V1) => {
-                terms.version = Version::V1;
+            Reason::RACE | Reason::STALE | Reason::INCOMPATIBLE => params.version = reject.version,
+            Reason::FATAL if (params.version, reject.version) == (Version::V2, Version::V1) => {
+                params.version = Version::V1;
             }
             Reason::DEPTH => {
-                let lower = terms.least_depth()..terms.depth;
-                terms.depth = reject.limits.depth.try_into().ok().filter(|d| lower.contains(d))?;
+                let lower = params.least_depth()..params.depth;
+                params.depth = reject.limits.depth.try_into().ok().filter(|d| lower.contains(d))?;
             }
             Reason::FRAGMENTS => {
                 let wanted = reject.limits.fragments;
-                let usable = (1..=MAX_FRAGMENTS).contains(&wanted) && wanted != terms.fragments;
+                let usable = (1..=MAX_FRAGMENTS).contains(&wanted) && wanted != params.fragments;
                 if self.fragments_settled || !usable {
                     return None;
                 }
-                terms.fragments = wanted;
+                params.fragments = wanted;
                 self.fragments_settled = true;
             }
             _ => return None,
         }
-        if terms.version == Version::V1 {
-            terms.depth = V1_DEPTH;
+        if params.version == Version::V1 {
+            params.depth = V1_DEPTH;
         }
         Some(self)
     }
@@ -160,7 +160,7 @@ pub struct Agreement {
     /// The other.
     pub peer: Endpoint,
     /// What they agreed.
-    pub terms: Terms,
+    pub params: ConnParams,
 }
 
 impl Agreement {
@@ -170,8 +170,8 @@ impl Agreement {
     }
 
     /// The CONNACK.
-    pub(crate) fn acceptance(&self, checksummed: bool) -> Greeting {
-        self.terms.greeting(Body::ConnAck, self.local, self.peer, checksummed)
+    pub(crate) fn acceptance(&self, checksummed: bool) -> PrivateData {
+        self.params.private_data(Body::ConnAck, self.local, self.peer, checksummed)
     }
 }
 
@@ -189,15 +189,15 @@ impl Request {
     const UNPRIVILEGED_PORT: u16 = 1024;
 
     /// Reads the private data of a connection request that came from `port`.
-    pub fn parse(bytes: &[u8], port: u16, require_privileged: bool) -> Result<Self, Denial> {
+    pub fn parse(bytes: &[u8], port: u16, require_privileged: bool) -> Result<Self, Rejection> {
         if require_privileged && port >= Self::UNPRIVILEGED_PORT {
-            return Err(Denial::plain(Objection::Unprivileged(port)));
+            return Err(Rejection::plain(RejectCause::Unprivileged(port)));
         }
         let Message { version, source, target, body, .. } =
-            Message::parse(bytes).map_err(|fault| Denial::plain(Objection::Malformed(fault)))?;
+            Message::parse(bytes).map_err(|fault| Rejection::plain(RejectCause::Malformed(fault)))?;
         match body {
             Body::ConnReq(parameters) => Ok(Self { version, source, target, parameters }),
-            other => Err(Denial::plain(Objection::NotARequest(other.kind()))),
+            other => Err(Rejection::plain(RejectCause::NotARequest(other.kind()))),
         }
     }
 
@@ -210,48 +210,48 @@ impl Request {
     ///
     /// Simultaneous dials and restarted peers are both accepted: releases disagree on who wins a
     /// race, and the old incarnation's connections close once the new one is up.
-    pub fn judge(&self, local: Endpoint, settings: &Settings) -> Result<Agreement, Denial> {
+    pub fn judge(&self, local: Endpoint, settings: &Settings) -> Result<Agreement, Rejection> {
         let depth = match self.version {
             Version::V1 => V1_DEPTH,
             Version::V2 => settings.depth,
         };
-        let limits = Terms { version: self.version, depth, fragments: MAX_FRAGMENTS };
+        let limits = ConnParams { version: self.version, depth, fragments: MAX_FRAGMENTS };
         let asked = self.parameters;
-        let objection = if ![0, local.incarnation].contains(&self.target.incarnation) {
-            Objection::Stale
+        let cause = if ![0, local.incarnation].contains(&self.target.incarnation) {
+            RejectCause::Stale
         } else if !self.source.nid.shares_network_with(local.nid) {
-            Objection::OtherNetwork(self.source.nid)
-        } else if let Some(terms) = limits.narrow(&asked) {
-            return Ok(Agreement { local, peer: self.source, terms });
+            RejectCause::OtherNetwork(self.source.nid)
+        } else if let Some(params) = limits.narrow(&asked) {
+            return Ok(Agreement { local, peer: self.source, params });
         } else if self.version == Version::V2 && asked.depth > depth.into() {
-            Objection::Depth
+            RejectCause::Depth
         } else if self.version == Version::V2 && asked.fragments > MAX_FRAGMENTS {
-            Objection::Fragments
+            RejectCause::Fragments
         } else {
-            Objection::Unusable(asked)
+            RejectCause::Unusable(asked)
         };
         let reject = Reject {
             version: self.version,
-            reason: objection.reason(),
+            reason: cause.reason(),
             incarnation: local.incarnation,
             limits: limits.parameters(),
         };
-        Err(Denial { objection, reject, asked })
+        Err(Rejection { cause, reject, asked })
     }
 
     /// Refuses for a reason that lies with this node.
-    pub fn deny(&self, objection: Objection) -> Denial {
-        let mut denial = Denial::plain(objection);
-        if denial.reject.reason == Reason::NO_RESOURCES {
-            denial.reject.version = self.version;
+    pub fn reject(&self, cause: RejectCause) -> Rejection {
+        let mut rejection = Rejection::plain(cause);
+        if rejection.reject.reason == Reason::NO_RESOURCES {
+            rejection.reject.version = self.version;
         }
-        denial
+        rejection
     }
 }
 
 /// Why a listener refuses a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Objection {
+pub enum RejectCause {
     /// It came from this port, and `require_privileged_port` is set.
     Unprivileged(u16),
     /// It is no message.
@@ -275,19 +275,19 @@ pub enum Objection {
     /// The connection could not be made.
     NoResources,
     /// The caller has as many connections as one may.
-    CallerFull,
+    RemoteFull,
     /// This address has.
     AddressFull,
 }
 
-impl Objection {
+impl RejectCause {
     fn reason(self) -> Reason {
         match self {
             Self::NotReady => Reason::EARLY,
             Self::Stale => Reason::STALE,
             Self::Depth => Reason::DEPTH,
             Self::Fragments => Reason::FRAGMENTS,
-            Self::NoResources | Self::CallerFull | Self::AddressFull => Reason::NO_RESOURCES,
+            Self::NoResources | Self::RemoteFull | Self::AddressFull => Reason::NO_RESOURCES,
             _ => Reason::FATAL,
         }
     }
@@ -298,7 +298,7 @@ impl Objection {
     }
 }
 
-impl fmt::Display for Objection {
+impl fmt::Display for RejectCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unprivileged(port) => write!(
@@ -320,8 +320,8 @@ impl fmt::Display for Objection {
                 asked.depth, asked.fragments, asked.message_size
             ),
             Self::NoResources => f.write_str("no memory or queues for another connection"),
-            Self::CallerFull => {
-                write!(f, "it has {CONNECTIONS_PER_CALLER} connections already, which is the limit")
+            Self::RemoteFull => {
+                write!(f, "it has {CONNECTIONS_PER_REMOTE} connections already, which is the limit")
             }
             Self::AddressFull => {
                 write!(f, "this address has {CONNECTIONS_PER_ADDRESS} already, which is the limit")
@@ -332,38 +332,38 @@ impl fmt::Display for Objection {
 
 /// A listener's refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Denial {
+pub struct Rejection {
     /// For the log.
-    pub objection: Objection,
+    pub cause: RejectCause,
     /// For the dialler.
     pub reject: Reject,
     /// What it asked for, if it came to comparing that.
     pub asked: Parameters,
 }
 
-impl Denial {
-    fn plain(objection: Objection) -> Self {
+impl Rejection {
+    fn plain(cause: RejectCause) -> Self {
         let reject = Reject {
             version: Version::V2,
-            reason: objection.reason(),
+            reason: cause.reason(),
             incarnation: 0,
             limits: Parameters { message_size: MAX_MESSAGE as u32, ..Parameters::default() },
         };
-        Self { objection, reject, asked: Parameters::default() }
+        Self { cause, reject, asked: Parameters::default() }
     }
 }
 
-impl fmt::Display for Denial {
+impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (asked, limits) = (self.asked, self.reject.limits);
-        match self.objection {
-            Objection::Depth => write!(
+        match self.cause {
+            RejectCause::Depth => write!(
                 f,
                 "it asked for depth {}, and peer_credits is {} here; unless it steps down, \
                  match peer_credits",
                 asked.depth, limits.depth
             ),
-            Objection::Fragments => write!(
+            RejectCause::Fragments => write!(
                 f,
                 "it asked for {} fragments, and {} is the most here; unless it steps down, \
                  lower its map_on_demand",

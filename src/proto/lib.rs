@@ -3,7 +3,7 @@
 //! Every decision of the o2ib LND, as state machines without I/O.
 //!
 //! The crate has no clock, lock or allocator. A [`Connection`] or [`Peer`] is told what happened
-//! and when; it acts through the [`Fabric`] it was given, and keeps its data in [`Storage`] that
+//! and when; it acts through the [`ConnOps`] it was given, and keeps its data in [`Storage`] that
 //! the caller lends. The kernel and the tests run this same code.
 
 #![cfg_attr(feature = "cargo", no_std)]
@@ -21,11 +21,11 @@ mod cause;
 mod completion;
 mod connection;
 mod credits;
-mod fabric;
+mod ops;
 mod fmr;
 pub mod handshake;
 mod history;
-mod key;
+mod mr_state;
 pub mod limits;
 mod nid;
 pub mod options;
@@ -40,16 +40,16 @@ pub use budget::{DeviceLimits, QueueSizes};
 pub use cause::{Cause, Stage, Violation, Wait};
 pub use completion::{Failure, Verb, WcStatus};
 pub use connection::{
-    Action, Carrier, Chore, CmEvent, CmStep, Connection, Context, Delivery, Ending, Outgoing,
-    Refusal, Status, Ticket,
+    Action, TransferKind, ConnWork, CmEvent, CmStep, Connection, Context, Delivery, Ending, Outgoing,
+    Refusal, Status, RxToken,
 };
 pub use credits::Balance;
-pub use fabric::{BufferId, Fabric, Position, Role, Shortage};
-pub use fmr::{DirtyRegions, FmrPolicy};
+pub use ops::{BufferId, ConnOps, SgOffset, Role, Shortage};
+pub use fmr::{DirtyMrs, FmrPolicy};
 pub use history::History;
-pub use key::Key;
+pub use mr_state::MrState;
 pub use nid::Nid;
 pub use outcome::{Errno, Health, Outcome};
-pub use peer::{Dial, Peer, Report, Verdict};
+pub use peer::{Attempt, Peer, Report, Verdict};
 pub use storage::{NoMemory, Queue, Storage};
 pub use time::{Instant, Seconds};

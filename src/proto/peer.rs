@@ -22,7 +22,7 @@ const RETRY_PAUSE: Seconds = Seconds(1);
 
 /// Orders for one attempt to connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dial {
+pub struct Attempt {
     /// What to propose.
     pub offer: Offer,
     /// When to start.
@@ -45,7 +45,7 @@ pub enum Report {
 /// What follows from a connection's end.
 pub struct Verdict<M, S: Storage> {
     /// Make another attempt.
-    pub redial: Option<Dial>,
+    pub reconnect: Option<Attempt>,
     /// Fail these messages.
     pub failed: Queue<Outgoing<M>, S>,
     /// With this outcome.
@@ -57,8 +57,8 @@ pub struct Verdict<M, S: Storage> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    Dialling,
+enum ConnState {
+    Connecting,
     Accepting,
     Established { incarnation: u64, version: Version },
     Closing,
@@ -66,7 +66,7 @@ enum Standing {
 
 struct Member<C> {
     connection: C,
-    standing: Standing,
+    state: ConnState,
     /// The stretch of unbroken contact in which it was established.
     spell: Option<u32>,
 }
@@ -127,7 +127,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
 
     /// `connected`, `connecting`, `lost` or `idle`.
     pub fn state(&self) -> &'static str {
-        match (self.count_established(), self.count_hopeful(), self.lost) {
+        match (self.count_established(), self.count_usable(), self.lost) {
             (1.., ..) => "connected",
             (0, _, true) => "lost",
             (0, 1.., false) => "connecting",
@@ -135,17 +135,17 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         }
     }
 
-    fn count(&self, counts: impl Fn(Standing) -> bool) -> usize {
-        self.members.iter().filter(|member| counts(member.standing)).count()
+    fn count(&self, counts: impl Fn(ConnState) -> bool) -> usize {
+        self.members.iter().filter(|member| counts(member.state)).count()
     }
 
     fn count_established(&self) -> usize {
-        self.count(|standing| matches!(standing, Standing::Established { .. }))
+        self.count(|state| matches!(state, ConnState::Established { .. }))
     }
 
     /// Connections that can carry a message, or soon may.
-    fn count_hopeful(&self) -> usize {
-        self.count(|standing| standing != Standing::Closing)
+    fn count_usable(&self) -> usize {
+        self.count(|state| state != ConnState::Closing)
     }
 
     fn member(&mut self, connection: &C) -> Option<&mut Member<C>> {
@@ -159,7 +159,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
             .filter_map(|skip| self.turn.wrapping_add(skip).checked_rem(count))
             .find(|index| {
                 let member = self.members.get(*index);
-                member.is_some_and(|member| matches!(member.standing, Standing::Established { .. }))
+                member.is_some_and(|member| matches!(member.state, ConnState::Established { .. }))
             })?;
         self.members.get(self.turn).map(|member| &member.connection)
     }
@@ -167,7 +167,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
     /// Notes that `connection` takes no more messages.
     pub fn closing(&mut self, connection: &C) {
         if let Some(member) = self.member(connection) {
-            member.standing = Standing::Closing;
+            member.state = ConnState::Closing;
         }
     }
 
@@ -180,26 +180,26 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
     }
 
     /// Whether any connection can carry a message, or soon may.
-    pub fn is_hopeful(&self) -> bool {
-        self.count_hopeful() > 0
+    pub fn is_usable(&self) -> bool {
+        self.count_usable() > 0
     }
 
     /// The attempts to start for a message that has waited `since` then: none if any is under way.
-    pub fn dials(&self, since: Instant, settings: &Settings, cx: &Context) -> RepeatN<Dial> {
+    pub fn attempts(&self, since: Instant, settings: &Settings, cx: &Context) -> RepeatN<Attempt> {
         let offer = self.offer.unwrap_or(Offer::new(settings));
-        let dial = Dial { offer, not_before: cx.now, give_up: since.after(cx.timeout) };
-        repeat_n(dial, if self.is_hopeful() { 0 } else { settings.conns_per_peer.into() })
+        let attempt = Attempt { offer, not_before: cx.now, give_up: since.after(cx.timeout) };
+        repeat_n(attempt, if self.is_usable() { 0 } else { settings.conns_per_peer.into() })
     }
 
-    /// Adds an attempt: ours if `dialled`, otherwise the peer's.
-    pub fn add(&mut self, connection: C, dialled: bool) -> Result<(), NoMemory> {
-        let standing = if dialled { Standing::Dialling } else { Standing::Accepting };
-        self.members.push(Member { connection, standing, spell: None }).map_err(|_| NoMemory)
+    /// Adds an attempt: ours if `active`, otherwise the peer's.
+    pub fn add(&mut self, connection: C, active: bool) -> Result<(), NoMemory> {
+        let state = if active { ConnState::Connecting } else { ConnState::Accepting };
+        self.members.push(Member { connection, state, spell: None }).map_err(|_| NoMemory)
     }
 
     /// Takes the waiting messages if no attempt could be started for them.
     pub fn take_stranded(&mut self) -> Queue<Outgoing<M>, S> {
-        if self.is_hopeful() {
+        if self.is_usable() {
             Queue::default()
         } else {
             self.take_waiting()
@@ -220,25 +220,25 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         agreement: &Agreement,
         mut supersede: impl FnMut(&C),
     ) -> bool {
-        let current = Standing::Established {
+        let current = ConnState::Established {
             incarnation: agreement.peer.incarnation,
-            version: agreement.terms.version,
+            version: agreement.params.version,
         };
-        if self.count(|standing| standing == current) == 0 {
+        if self.count(|state| state == current) == 0 {
             self.spell = self.spell.wrapping_add(1);
         }
         for member in self.members.iter_mut() {
-            match member.standing {
-                Standing::Dialling if member.connection == *connection => {
+            match member.state {
+                ConnState::Connecting if member.connection == *connection => {
                     // The device may have forced a lower depth than was meant.
-                    self.offer = Some(Offer::repeat(agreement.terms));
-                    (member.standing, member.spell) = (current, Some(self.spell));
+                    self.offer = Some(Offer::repeat(agreement.params));
+                    (member.state, member.spell) = (current, Some(self.spell));
                 }
-                Standing::Accepting if member.connection == *connection => {
-                    (member.standing, member.spell) = (current, Some(self.spell));
+                ConnState::Accepting if member.connection == *connection => {
+                    (member.state, member.spell) = (current, Some(self.spell));
                 }
-                old @ Standing::Established { .. } if old != current => {
-                    member.standing = Standing::Closing;
+                old @ ConnState::Established { .. } if old != current => {
+                    member.state = ConnState::Closing;
                     supersede(&member.connection);
                 }
                 _ => {}
@@ -259,13 +259,13 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         let index = self.connections().position(|other| other == connection);
         let member = index.and_then(|index| self.members.remove(index));
         let mut verdict = Verdict {
-            redial: None,
+            reconnect: None,
             failed: Queue::default(),
             outcome: cause.connect_outcome(),
             report: Report::Nothing,
             down: false,
         };
-        let Some(Member { standing, spell, .. }) = member else { return verdict };
+        let Some(Member { state, spell, .. }) = member else { return verdict };
 
         let next_offer = match *cause {
             Cause::Rejected(reject, offer) => offer.after(&reject),
@@ -274,19 +274,19 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         };
         if let Some(offer) = next_offer {
             self.offer = Some(offer);
-            verdict.redial = self.retry(offer, settings, cx);
-            if verdict.redial.is_some() || self.is_hopeful() {
+            verdict.reconnect = self.retry(offer, settings, cx);
+            if verdict.reconnect.is_some() || self.is_usable() {
                 return verdict;
             }
         }
 
-        let attempt = matches!(standing, Standing::Dialling | Standing::Accepting);
-        let (alone, connected) = (!self.is_hopeful(), self.count_established() > 0);
+        let attempt = matches!(state, ConnState::Connecting | ConnState::Accepting);
+        let (alone, connected) = (!self.is_usable(), self.count_established() > 0);
         // A caller whose handshakes overlap and never end would keep the peer hopeful for ever.
         let overdue = self.waiting.get(0).is_some_and(|old| cx.now >= old.since.after(cx.timeout));
         verdict.failed = if overdue { self.take_waiting() } else { self.take_stranded() };
         // A stranger's failed attempt loses nothing.
-        let in_use = standing != Standing::Accepting || !verdict.failed.is_empty();
+        let in_use = state != ConnState::Accepting || !verdict.failed.is_empty();
         // Connections that fail together are one loss, which the last of them counts.
         let last = spell.is_some() && self.members.iter().all(|other| other.spell != spell);
         self.history.note(cause, last, cx.now);
@@ -313,17 +313,17 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         verdict
     }
 
-    fn retry(&mut self, offer: Offer, settings: &Settings, cx: &Context) -> Option<Dial> {
+    fn retry(&mut self, offer: Offer, settings: &Settings, cx: &Context) -> Option<Attempt> {
         self.retries = self.retries.saturating_add(1);
         let prompt = self.retries <= PROMPT_RETRIES.saturating_add(settings.conns_per_peer);
-        let dial = Dial {
+        let attempt = Attempt {
             offer,
             not_before: if prompt { cx.now } else { cx.now.after(RETRY_PAUSE) },
             give_up: self.waiting.get(0).map_or(cx.now, |oldest| oldest.since).after(cx.timeout),
         };
         // With a connection up, the others of `conns_per_peer` are still worth a prompt retry.
         let wanted = !self.waiting.is_empty() || (prompt && self.count_established() > 0);
-        let short = self.count_hopeful() < settings.conns_per_peer.into();
-        (wanted && short && dial.not_before < dial.give_up).then_some(dial)
+        let short = self.count_usable() < settings.conns_per_peer.into();
+        (wanted && short && attempt.not_before < attempt.give_up).then_some(attempt)
     }
 }

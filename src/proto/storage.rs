@@ -122,11 +122,11 @@ impl Id {
 /// A first-in, first-out line of slab entries. It is threaded through the slab, so joining one
 /// cannot fail. An entry stands in at most one line.
 #[derive(Default)]
-pub(crate) struct Line {
+pub(crate) struct List {
     ends: Option<(u32, u32)>,
 }
 
-impl Line {
+impl List {
     pub(crate) fn is_empty(&self) -> bool {
         self.ends.is_none()
     }
@@ -141,13 +141,13 @@ struct Slot<T> {
 /// Values under stable ids.
 pub(crate) struct Slab<T, S: Storage> {
     slots: S::Array<Slot<T>>,
-    vacant: Line,
+    vacant: List,
     len: usize,
 }
 
 impl<T, S: Storage> Default for Slab<T, S> {
     fn default() -> Self {
-        Self { slots: Default::default(), vacant: Line::default(), len: 0 }
+        Self { slots: Default::default(), vacant: List::default(), len: 0 }
     }
 }
 
@@ -210,7 +210,7 @@ impl<T, S: Storage> Slab<T, S> {
     }
 
     /// The present tenant of the slot that an id's `bits` name, whatever their serial.
-    pub(crate) fn tenant(&mut self, bits: u64) -> Option<(Id, &mut T)> {
+    pub(crate) fn at_index(&mut self, bits: u64) -> Option<(Id, &mut T)> {
         let index = bits as u32;
         let slot = self.slots.get_mut(index as usize)?;
         Some((Id { index, serial: slot.serial }, slot.value.as_mut()?))
@@ -221,43 +221,43 @@ impl<T, S: Storage> Slab<T, S> {
     }
 
     /// Lines up every entry. All other lines are void afterwards.
-    pub(crate) fn line_up_all(&mut self) -> Line {
-        let mut line = Line::default();
+    pub(crate) fn list_all(&mut self) -> List {
+        let mut list = List::default();
         for index in 0..self.slots.len() {
             if self.slots.get(index).is_some_and(|slot| slot.value.is_some()) {
-                Self::link(&mut self.slots, &mut line, index as u32);
+                Self::link(&mut self.slots, &mut list, index as u32);
             }
         }
-        line
+        list
     }
 
-    pub(crate) fn join(&mut self, line: &mut Line, id: Id) {
-        Self::link(&mut self.slots, line, id.index);
+    pub(crate) fn join(&mut self, list: &mut List, id: Id) {
+        Self::link(&mut self.slots, list, id.index);
     }
 
-    pub(crate) fn first(&self, line: &Line) -> Option<(Id, &T)> {
-        let (index, _) = line.ends?;
+    pub(crate) fn first(&self, list: &List) -> Option<(Id, &T)> {
+        let (index, _) = list.ends?;
         let slot = self.slots.get(index as usize)?;
         Some((Id { index, serial: slot.serial }, slot.value.as_ref()?))
     }
 
-    /// Takes the first entry out of `line`; it stays in the slab.
-    pub(crate) fn leave(&mut self, line: &mut Line) -> Option<Id> {
-        Self::unlink(&mut self.slots, line).map(|(index, slot)| Id { index, serial: slot.serial })
+    /// Takes the first entry out of `list`; it stays in the slab.
+    pub(crate) fn leave(&mut self, list: &mut List) -> Option<Id> {
+        Self::unlink(&mut self.slots, list).map(|(index, slot)| Id { index, serial: slot.serial })
     }
 
-    fn link(slots: &mut [Slot<T>], line: &mut Line, index: u32) {
-        let (first, last) = line.ends.unwrap_or((index, index));
+    fn link(slots: &mut [Slot<T>], list: &mut List, index: u32) {
+        let (first, last) = list.ends.unwrap_or((index, index));
         if let Some(slot) = slots.get_mut(last as usize) {
             slot.next = index;
         }
-        line.ends = Some((first, index));
+        list.ends = Some((first, index));
     }
 
-    fn unlink<'a>(slots: &'a mut [Slot<T>], line: &mut Line) -> Option<(u32, &'a mut Slot<T>)> {
-        let (first, last) = line.ends?;
+    fn unlink<'a>(slots: &'a mut [Slot<T>], list: &mut List) -> Option<(u32, &'a mut Slot<T>)> {
+        let (first, last) = list.ends?;
         let slot = slots.get_mut(first as usize)?;
-        line.ends = (first != last).then_some((slot.next, last));
+        list.ends = (first != last).then_some((slot.next, last));
         Some((first, slot))
     }
 }

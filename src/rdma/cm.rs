@@ -5,15 +5,15 @@
 use core::{net::SocketAddrV4, ptr::NonNull};
 
 use bindings::ffi::{c_int, c_ulong, c_void};
-use sys::{box_dyn, error::to_result, prelude::*, without_io, AtomicU64};
+use sys::{box_dyn, error::to_result, prelude::*, with_noio, AtomicU64};
 
 use super::{created, Completion};
 use crate::os::net::Namespace;
 
 /// The owner of a connection. Both calls come in process context, and may sleep.
-pub(crate) trait Endpoint: Send + Sync + 'static {
+pub(crate) trait ConnHandler: Send + Sync + 'static {
     /// The last [`CmId`] must not be dropped here, nor under a lock that this takes.
-    fn cm_event(&self, event: CmEvent<'_>, handler: &Handler<'_>);
+    fn cm_event(&self, event: CmEvent<'_>, handler: &LockedId<'_>);
 
     /// The queues must not be destroyed here, nor under a lock that this takes.
     fn completion(&self, completion: Completion);
@@ -59,15 +59,15 @@ mod state {
 
 /// What the id's context points to.
 pub(super) struct Context {
-    pub(super) endpoint: Box<dyn Endpoint>,
+    pub(super) handler: Box<dyn ConnHandler>,
     state: AtomicU64,
     passive: bool,
 }
 
 impl Context {
-    fn new(endpoint: impl Endpoint, passive: bool) -> Result<Box<Self>> {
+    fn new(handler: impl ConnHandler, passive: bool) -> Result<Box<Self>> {
         let state = AtomicU64::new(if passive { state::RESOLVED } else { state::UNRESOLVED });
-        Box::new(Self { endpoint: box_dyn!(endpoint => dyn Endpoint)?, state, passive })
+        Box::new(Self { handler: box_dyn!(handler => dyn ConnHandler)?, state, passive })
     }
 
     fn advance(&self, from: u64, to: u64) -> Result {
@@ -105,8 +105,8 @@ pub(crate) struct Dialler(CmId);
 
 impl CmId {
     /// An id to dial with.
-    pub(crate) fn new(namespace: &Namespace, endpoint: impl Endpoint) -> Result<(Self, Dialler)> {
-        let context = Context::new(endpoint, false)?;
+    pub(crate) fn new(namespace: &Namespace, handler: impl ConnHandler) -> Result<(Self, Dialler)> {
+        let context = Context::new(handler, false)?;
         let pointer = core::ptr::from_ref(&*context).cast_mut().cast();
         // SAFETY: The namespace is alive, and `Owned` keeps the context for as long as the id.
         let raw = created(unsafe {
@@ -123,9 +123,9 @@ impl CmId {
     /// Must be called once, from that request's handler, which must return 0 if this succeeds.
     pub(super) unsafe fn adopt(
         raw: NonNull<bindings::rdma_cm_id>,
-        endpoint: impl Endpoint,
+        handler: impl ConnHandler,
     ) -> Result<Self> {
-        let context = Context::new(endpoint, true)?;
+        let context = Context::new(handler, true)?;
         // Nothing may fail once `Owned` exists: dropping it here would wait for this handler.
         let owned = Arc::new_with(|| {
             // SAFETY: The handler's mutex is held, so no event reads these fields.
@@ -212,12 +212,12 @@ impl Dialler {
 }
 
 /// Proof of being inside an id's handler, with its mutex held.
-pub(crate) struct Handler<'a> {
+pub(crate) struct LockedId<'a> {
     raw: *mut bindings::rdma_cm_id,
     context: &'a Context,
 }
 
-impl Handler<'_> {
+impl LockedId<'_> {
     /// # Safety
     ///
     /// `raw` must be the id of an `Owned`, and the caller in its handler while the result lives.
@@ -260,7 +260,7 @@ impl Handler<'_> {
     }
 
     /// Connects a dialling id, or accepts on an adopted one. It must have its queue pair.
-    pub(crate) fn call(&self, private_data: &[u8], retries: Retries) -> Result {
+    pub(crate) fn request(&self, private_data: &[u8], retries: Retries) -> Result {
         // With no responder resources, the peer can write to us but not read.
         let mut parameters = bindings::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
@@ -271,13 +271,13 @@ impl Handler<'_> {
             ..Default::default()
         };
         self.context.advance(state::HAS_QUEUE_PAIR, state::CALLED)?;
-        let call = if self.context.passive {
+        let request = if self.context.passive {
             bindings::rdma_accept
         } else {
             bindings::rdma_connect_locked
         };
         // SAFETY: The mutex is held, which also keeps the queue pair. The data is copied.
-        to_result(unsafe { call(self.raw, &mut parameters) })
+        to_result(unsafe { request(self.raw, &mut parameters) })
     }
 }
 
@@ -300,7 +300,7 @@ unsafe extern "C" fn handle(
     event: *mut bindings::rdma_cm_event,
 ) -> c_int {
     // SAFETY: The caller's promise. The event outlives this call.
-    let (handler, kind, status) = unsafe { (Handler::of(id), (*event).event, (*event).status) };
+    let (handler, kind, status) = unsafe { (LockedId::of(id), (*event).event, (*event).status) };
     let context = handler.context;
     let event = match kind {
         bindings::RDMA_CM_EVENT_ADDR_RESOLVED => CmEvent::AddressResolved,
@@ -331,6 +331,6 @@ unsafe extern "C" fn handle(
         other => CmEvent::Other(other),
     };
 
-    without_io(|| context.endpoint.cm_event(event, &handler));
+    with_noio(|| context.handler.cm_event(event, &handler));
     0
 }

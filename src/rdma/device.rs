@@ -5,7 +5,7 @@
 use core::{ffi::CStr, ptr::NonNull};
 
 use bindings::ffi::c_char;
-use sys::{prelude::*, Loan};
+use sys::{prelude::*, Ref};
 
 use super::{created, MAX_PAGES};
 use crate::os::{DmaDevice, PAGE_SIZE};
@@ -89,7 +89,7 @@ impl Device {
 
     /// The size of the pages that its regions are loaded in: the kernel's own, or else 4 KiB. irdma,
     /// for one, takes a size that it lacks for 4 KiB without complaint.
-    pub(super) fn region_page_size(&self) -> u32 {
+    pub(super) fn mr_page_size(&self) -> u32 {
         let has_own = self.attributes().page_size_cap & u64::from(PAGE_SIZE) != 0;
         if has_own {
             PAGE_SIZE
@@ -127,18 +127,18 @@ impl core::fmt::Display for Name {
 /// # Invariants
 ///
 /// `raw` is a live domain of `device`. Whatever is made in it holds an `Arc` of it.
-pub(crate) struct Domain {
+pub(crate) struct Pd {
     raw: NonNull<bindings::ib_pd>,
-    device: Loan<Device>,
+    device: Ref<Device>,
 }
 
 // SAFETY: Verbs on a domain may be called from any thread, at the same time.
-unsafe impl Send for Domain {}
+unsafe impl Send for Pd {}
 // SAFETY: As for `Send`.
-unsafe impl Sync for Domain {}
+unsafe impl Sync for Pd {}
 
-impl Domain {
-    pub(crate) fn new(device: Loan<Device>) -> Result<Arc<Self>> {
+impl Pd {
+    pub(crate) fn new(device: Ref<Device>) -> Result<Arc<Self>> {
         // SAFETY: The device is alive.
         let raw = created(unsafe { bindings::c_ib_alloc_pd(device.as_raw()) })?;
         Arc::new(Self { raw, device })
@@ -159,7 +159,7 @@ impl Domain {
     }
 }
 
-impl Drop for Domain {
+impl Drop for Pd {
     fn drop(&mut self) {
         // SAFETY: By the invariant, nothing is left in it.
         unsafe { bindings::c_ib_dealloc_pd(self.as_raw()) }

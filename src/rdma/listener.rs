@@ -9,19 +9,19 @@ use core::{
 };
 
 use bindings::ffi::c_int;
-use sys::{box_dyn, error::to_result, prelude::*, without_io, Lender, Loan};
+use sys::{box_dyn, error::to_result, prelude::*, with_noio, Owner, Ref};
 
 use super::{
     cm::{private_data, socket_address},
-    created, CmId, Device, Endpoint, Handler,
+    created, CmId, Device, ConnHandler, LockedId,
 };
 use crate::os::net::Namespace;
 
 /// The owner of a listener. It must not drop the listener in these calls, nor under a lock that
 /// they take.
-pub(crate) trait Receptionist: Send + Sync + 'static {
+pub(crate) trait ListenHandler: Send + Sync + 'static {
     /// Somebody is dialling. A call that is not adopted is refused.
-    fn call(&self, call: &mut Call<'_>);
+    fn request(&self, request: &mut ConnectRequest<'_>);
 
     fn event(&self, event: ListenerEvent);
 }
@@ -40,7 +40,7 @@ pub(crate) enum ListenerEvent {
 #[repr(C)]
 struct Context {
     events: UnsafeCell<bindings::ib_event_handler>,
-    receptionist: Box<dyn Receptionist>,
+    handler: Box<dyn ListenHandler>,
 }
 
 /// # Invariants
@@ -65,7 +65,7 @@ impl Drop for Id {
 /// `id.context.events` is registered with the device.
 pub(crate) struct Listener {
     // Before `id`, which keeps the device.
-    device: Lender<Device>,
+    device: Owner<Device>,
     id: Id,
 }
 
@@ -77,10 +77,10 @@ impl Listener {
     pub(crate) fn bind(
         namespace: &Namespace,
         address: SocketAddrV4,
-        receptionist: impl Receptionist,
+        handler: impl ListenHandler,
     ) -> Result<Self> {
-        let receptionist = box_dyn!(receptionist => dyn Receptionist)?;
-        let context = Box::new(Context { events: UnsafeCell::default(), receptionist })?;
+        let handler = box_dyn!(handler => dyn ListenHandler)?;
+        let context = Box::new(Context { events: UnsafeCell::default(), handler })?;
         let pointer = core::ptr::from_ref(&*context).cast_mut();
         // SAFETY: The namespace is alive, and `Id` keeps the context for as long as the id.
         let raw = created(unsafe {
@@ -96,7 +96,7 @@ impl Listener {
             unsafe { ((*raw.as_ptr()).device, bindings::c_rdma_port_num(raw.as_ptr())) };
         // SAFETY: `Self` drops the lender before the id.
         let port = unsafe { Device::new(NonNull::new(device).ok_or(ENODEV)?, port) };
-        let lender = Lender::new(port)?;
+        let owner = Owner::new(port)?;
 
         // SAFETY: The handler is boxed, and `drop` unregisters it.
         unsafe {
@@ -105,7 +105,7 @@ impl Listener {
             (*events).handler = Some(handle_device_event);
             bindings::ib_register_event_handler(events);
         }
-        Ok(Self { device: lender, id })
+        Ok(Self { device: owner, id })
     }
 
     pub(crate) fn listen(&mut self) -> Result {
@@ -113,7 +113,7 @@ impl Listener {
         to_result(unsafe { bindings::rdma_listen(self.id.raw.as_ptr(), 0) })
     }
 
-    pub(crate) fn device(&self) -> &Loan<Device> {
+    pub(crate) fn device(&self) -> &Ref<Device> {
         &self.device
     }
 }
@@ -130,14 +130,14 @@ impl Drop for Listener {
 /// # Invariants
 ///
 /// It exists only inside the handler of `raw`.
-pub(crate) struct Call<'a> {
+pub(crate) struct ConnectRequest<'a> {
     raw: NonNull<bindings::rdma_cm_id>,
     data: &'a [u8],
     /// Not a `CmId`: were that the last one, dropping it would wait for this very handler.
     adopted: bool,
 }
 
-impl<'a> Call<'a> {
+impl<'a> ConnectRequest<'a> {
     pub(crate) fn private_data(&self) -> &'a [u8] {
         self.data
     }
@@ -166,21 +166,21 @@ impl<'a> Call<'a> {
         };
     }
 
-    /// Gives the call's id to `endpoint`, which must keep it beyond this handler.
-    pub(crate) fn adopt(&mut self, endpoint: impl Endpoint) -> Result<CmId> {
+    /// Gives the call's id to `handler`, which must keep it beyond this handler.
+    pub(crate) fn adopt(&mut self, handler: impl ConnHandler) -> Result<CmId> {
         if self.adopted {
             return Err(EINVAL);
         }
         // SAFETY: This is the first adoption, and `handle` returns 0 after one.
-        let id = unsafe { CmId::adopt(self.raw, endpoint) }?;
+        let id = unsafe { CmId::adopt(self.raw, handler) }?;
         self.adopted = true;
         Ok(id)
     }
 
     /// The handler of the adopted id.
-    pub(crate) fn handler(&self) -> Result<Handler<'_>> {
+    pub(crate) fn handler(&self) -> Result<LockedId<'_>> {
         // SAFETY: By the invariant, and because the id is adopted.
-        self.adopted.then(|| unsafe { Handler::of(self.raw.as_ptr()) }).ok_or(EINVAL)
+        self.adopted.then(|| unsafe { LockedId::of(self.raw.as_ptr()) }).ok_or(EINVAL)
     }
 }
 
@@ -193,22 +193,22 @@ unsafe extern "C" fn handle(
 ) -> c_int {
     // SAFETY: A request inherits the listener's context, and holds its mutex.
     let (context, kind) = unsafe { (&*(*id).context.cast::<Context>(), (*event).event) };
-    let receptionist = &context.receptionist;
+    let handler = &context.handler;
     match (kind, NonNull::new(id)) {
         (bindings::RDMA_CM_EVENT_CONNECT_REQUEST, Some(raw)) => {
             // SAFETY: A request uses `conn`, whose data lives as long as the event.
             let data = unsafe {
                 private_data((*event).param.conn.private_data, (*event).param.conn.private_data_len)
             };
-            let mut call = Call { raw, data, adopted: false };
-            without_io(|| receptionist.call(&mut call));
-            if !call.adopted {
+            let mut request = ConnectRequest { raw, data, adopted: false };
+            with_noio(|| handler.request(&mut request));
+            if !request.adopted {
                 // Has the connection manager destroy the request's id.
                 return EINVAL.to_errno();
             }
         }
         (bindings::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => {
-            receptionist.event(ListenerEvent::DeviceRemoval)
+            handler.event(ListenerEvent::DeviceRemoval)
         }
         _ => {}
     }
@@ -224,7 +224,7 @@ unsafe extern "C" fn handle_device_event(
 ) {
     // SAFETY: The caller's promise.
     let (context, kind) = unsafe { (&*handler.cast::<Context>(), (*event).event) };
-    context.receptionist.event(match kind {
+    context.handler.event(match kind {
         bindings::IB_EVENT_DEVICE_FATAL => ListenerEvent::DeviceFatal,
         bindings::IB_EVENT_PORT_ACTIVE | bindings::IB_EVENT_PORT_ERR => ListenerEvent::PortChanged,
         _ => return,

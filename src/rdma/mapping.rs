@@ -8,10 +8,10 @@ use bindings::ffi::c_int;
 use sys::prelude::*;
 
 use super::{
-    queue_pair::{Invalidation, Life, QueuePair},
+    qp::{Invalidation, Life, Qp},
     queues::Serial,
-    region::fingerprint,
-    Device, Region, MAX_PAGES,
+    mr::fingerprint,
+    Device, Mr, MAX_PAGES,
 };
 use crate::os::{counters::Counter, trace, DeviceMemory, Pages, Span};
 
@@ -38,12 +38,12 @@ impl Table {
         let dma = Dma {
             list: Vec::from_fn(MAX_PAGES as usize, || Ok(Default::default()))?,
             entries: 0,
-            runs: 0,
+            segments: 0,
             direction: Direction::ToDevice,
             device_memory: None,
             queue: Serial::NONE,
             last_chain: 0,
-            region: None,
+            mr: None,
         };
         Ok(Self(Box::new(dma)?))
     }
@@ -72,19 +72,19 @@ pub(super) enum Registration {
 
 /// # Invariants
 ///
-/// In a [`Mapping`], the first `entries` of `list` are mapped for the device of `queue`, as `runs`
+/// In a [`Mapping`], the first `entries` of `list` are mapped for the device of `queue`, as `segments`
 /// runs. No chain of `queue` after number `last_chain`, and no other queue pair, uses them or
-/// `region`. In a [`Table`], nothing is mapped and there is no `region`.
+/// `mr`. In a [`Table`], nothing is mapped and there is no `mr`.
 pub(super) struct Dma {
     /// Long enough for any message.
     list: Vec<bindings::scatterlist>,
     entries: c_int,
-    runs: usize,
+    segments: usize,
     pub(super) direction: Direction,
     device_memory: Option<&'static DeviceMemory>,
     pub(super) queue: Serial,
     pub(super) last_chain: u64,
-    pub(super) region: Option<(Region, Registration)>,
+    pub(super) mr: Option<(Mr, Registration)>,
 }
 
 // SAFETY: The page pointers in `list` are only used on behalf of the `Mapping` that owns those pages.
@@ -92,27 +92,27 @@ unsafe impl Send for Dma {}
 
 impl Dma {
     /// The address and length of run `index`.
-    pub(super) fn run(&self, index: usize) -> Option<(u64, u32)> {
-        if let Some((region, _)) = &self.region {
-            return (index == 0).then(|| region.extent());
+    pub(super) fn segment(&self, index: usize) -> Option<(u64, u32)> {
+        if let Some((mr, _)) = &self.mr {
+            return (index == 0).then(|| mr.extent());
         }
-        self.mapped_run(index)
+        self.mapped_segment(index)
     }
 
-    fn mapped_run(&self, index: usize) -> Option<(u64, u32)> {
-        let entry = self.list.get(index).filter(|_| index < self.runs)?;
+    fn mapped_segment(&self, index: usize) -> Option<(u64, u32)> {
+        let entry = self.list.get(index).filter(|_| index < self.segments)?;
         // SAFETY: The entry is mapped.
         Some(unsafe { (bindings::c_sg_dma_address(entry), bindings::c_sg_dma_len(entry)) })
     }
 
-    fn mapped_runs(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
-        (0..self.runs).filter_map(|index| self.mapped_run(index))
+    fn mapped_segments(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+        (0..self.segments).filter_map(|index| self.mapped_segment(index))
     }
 
     /// Whether a peer may be able to write to the pages once everything staged has run.
     fn is_open(&self) -> bool {
         self.direction == Direction::FromDevice
-            && matches!(self.region, Some((_, Registration::Registered)))
+            && matches!(self.mr, Some((_, Registration::Registered)))
     }
 
     /// # Safety
@@ -134,7 +134,7 @@ impl Dma {
 
 /// Owns pages, and keeps them for as long as a device can reach them.
 ///
-/// [`QueuePair::unmap`] is the only way to get mapped pages back. It succeeds once the last chain
+/// [`Qp::unmap`] is the only way to get mapped pages back. It succeeds once the last chain
 /// that uses them has completed and their region is closed to the peer, or once the queue pair and
 /// the region are destroyed. Dropping mapped pages leaks them.
 pub(crate) struct Mapping<P> {
@@ -167,7 +167,7 @@ impl<P: Pages> Mapping<P> {
 
     /// A hash of its DMA addresses.
     pub(crate) fn fingerprint(&self) -> u64 {
-        fingerprint(self.dma.iter().flat_map(|dma| dma.mapped_runs()))
+        fingerprint(self.dma.iter().flat_map(|dma| dma.mapped_segments()))
     }
 
     /// The direction that it is mapped in.
@@ -177,8 +177,8 @@ impl<P: Pages> Mapping<P> {
 
     /// The address and length of a stretch that the device sees as contiguous. A region makes one
     /// such stretch of all the pages.
-    pub(crate) fn run(&self, index: usize) -> Option<(u64, u32)> {
-        self.dma.as_ref()?.run(index)
+    pub(crate) fn segment(&self, index: usize) -> Option<(u64, u32)> {
+        self.dma.as_ref()?.segment(index)
     }
 }
 
@@ -194,7 +194,7 @@ impl<P> Drop for Mapping<P> {
     }
 }
 
-impl QueuePair {
+impl Qp {
     /// Maps pages for this queue pair. A failure gives the table back.
     pub(crate) fn map<P: Pages>(
         &self,
@@ -213,32 +213,32 @@ impl QueuePair {
                 // SAFETY: The list is initialised, and the pages are kept until it is unmapped.
                 match unsafe { (memory.map)(device.dma_device(), list, entries, raw) } {
                     0 => {}
-                    runs => return Ok((entries, runs, Some(memory))),
+                    segments => return Ok((entries, segments, Some(memory))),
                 }
             }
             // SAFETY: As above.
-            let runs = unsafe { bindings::c_ib_dma_map_sg(device.as_raw(), list, entries, raw) };
-            Ok((entries, runs, None))
+            let segments = unsafe { bindings::c_ib_dma_map_sg(device.as_raw(), list, entries, raw) };
+            Ok((entries, segments, None))
         };
-        let (entries, runs, device_memory) = match map() {
-            Ok((entries, runs @ 1.., device_memory)) => (entries, runs as usize, device_memory),
+        let (entries, segments, device_memory) = match map() {
+            Ok((entries, segments @ 1.., device_memory)) => (entries, segments as usize, device_memory),
             Ok(_) => return Err((table, EIO)),
             Err(error) => return Err((table, error)),
         };
         let Table(mut dma) = table;
-        (dma.entries, dma.runs, dma.direction) = (entries, runs, direction);
+        (dma.entries, dma.segments, dma.direction) = (entries, segments, direction);
         (dma.device_memory, dma.queue, dma.last_chain) = (device_memory, self.serial, 0);
         mapping.dma = Some(dma);
         Ok(())
     }
 
-    /// The mapping's state, if it is ours and could take `region`.
-    fn vacancy<'a, P>(&self, mapping: &'a mut Mapping<P>, region: &Region) -> Option<&'a mut Dma> {
-        let ours = self.open().is_ok_and(|(_, domain)| Arc::ptr_eq(domain, &region.domain));
+    /// The mapping's state, if it is ours and could take `mr`.
+    fn vacancy<'a, P>(&self, mapping: &'a mut Mapping<P>, mr: &Mr) -> Option<&'a mut Dma> {
+        let ours = self.open().is_ok_and(|(_, pd)| Arc::ptr_eq(pd, &mr.pd));
         mapping
             .dma
             .as_deref_mut()
-            .filter(|dma| ours && dma.queue == self.serial && dma.region.is_none())
+            .filter(|dma| ours && dma.queue == self.serial && dma.mr.is_none())
     }
 
     /// Attaches a region that is still registered for exactly this source's DMA addresses, or gives
@@ -246,37 +246,37 @@ impl QueuePair {
     pub(crate) fn reattach<P: Pages>(
         &self,
         mapping: &mut Mapping<P>,
-        region: Region,
-    ) -> Result<(), Region> {
-        let dma = self.vacancy(mapping, &region).filter(|dma| {
+        mr: Mr,
+    ) -> Result<(), Mr> {
+        let dma = self.vacancy(mapping, &mr).filter(|dma| {
             dma.direction == Direction::ToDevice
-                && dma.mapped_runs().eq(region.covers.iter().copied())
+                && dma.mapped_segments().eq(mr.covers.iter().copied())
         });
-        let Some(dma) = dma else { return Err(region) };
-        dma.region = Some((region, Registration::Registered));
+        let Some(dma) = dma else { return Err(mr) };
+        dma.mr = Some((mr, Registration::Registered));
         Counter::CacheHits.add(1);
         Ok(())
     }
 
-    /// Loads `region` with the mapped pages, or gives it back if it cannot cover them all.
+    /// Loads `mr` with the mapped pages, or gives it back if it cannot cover them all.
     pub(crate) fn attach<P: Pages>(
         &self,
         mapping: &mut Mapping<P>,
-        mut region: Region,
-    ) -> Result<(), Region> {
-        let Some(dma) = self.vacancy(mapping, &region) else { return Err(region) };
-        region.covers.clear();
-        let (list, runs) = (dma.list.as_mut_ptr(), dma.runs as c_int);
-        let page_size = region.domain.device().region_page_size();
-        // SAFETY: The runs are mapped for the region's device. By the invariant of `Region`, no
+        mut mr: Mr,
+    ) -> Result<(), Mr> {
+        let Some(dma) = self.vacancy(mapping, &mr) else { return Err(mr) };
+        mr.covers.clear();
+        let (list, segments) = (dma.list.as_mut_ptr(), dma.segments as c_int);
+        let page_size = mr.pd.device().mr_page_size();
+        // SAFETY: The runs are mapped for the region's device. By the invariant of `Mr`, no
         // request is using it, and no peer can follow its old key to the new pages.
         let loaded = unsafe {
-            bindings::ib_map_mr_sg(region.as_raw(), list, runs, core::ptr::null_mut(), page_size)
+            bindings::ib_map_mr_sg(mr.as_raw(), list, segments, core::ptr::null_mut(), page_size)
         };
-        if loaded != runs {
-            return Err(region);
+        if loaded != segments {
+            return Err(mr);
         }
-        dma.region = Some((region, Registration::Loaded));
+        dma.mr = Some((mr, Registration::Loaded));
         Ok(())
     }
 
@@ -287,11 +287,11 @@ impl QueuePair {
         let dma = mapping.dma.as_mut().filter(|dma| {
             dma.queue == self.serial && dma.is_open() && dma.last_chain <= last_chain
         });
-        let region = dma.and_then(|dma| dma.region.as_mut());
-        let (_, state) = region.filter(|(region, _)| region.key() == key).ok_or(EINVAL)?;
+        let mr = dma.and_then(|dma| dma.mr.as_mut());
+        let (_, state) = mr.filter(|(mr, _)| mr.key() == key).ok_or(EINVAL)?;
         *state = Registration::Invalidated;
         Counter::RemoteInvalidations.add(1);
-        trace::region("invalidated-by-peer", key, 0);
+        trace::mr("invalidated-by-peer", key, 0);
         Ok(())
     }
 
@@ -302,8 +302,8 @@ impl QueuePair {
     pub(crate) fn unmap<P: Pages>(
         &self,
         mapping: &mut Mapping<P>,
-    ) -> Option<(Table, Option<Region>)> {
-        let device = self.domain.as_ref()?.device();
+    ) -> Option<(Table, Option<Mr>)> {
+        let device = self.pd.as_ref()?.device();
         let settled = |dma: &Dma| self.sends.has_completed(dma.last_chain) && !dma.is_open();
         let quiet = matches!(self.life, Life::Quiet);
         let mut dma =
@@ -311,19 +311,19 @@ impl QueuePair {
 
         let reusable = settled(&dma);
         let mut spare = None;
-        if let Some((mut region, state)) = dma.region.take() {
+        if let Some((mut mr, state)) = dma.mr.take() {
             let opened = dma.direction == Direction::FromDevice && state != Registration::Loaded;
             match (dma.direction, state) {
                 (Direction::ToDevice, Registration::Registered) => {
-                    region.remember(dma.mapped_runs())
+                    mr.remember(dma.mapped_segments())
                 }
-                _ => region.covers.clear(),
+                _ => mr.covers.clear(),
             }
             // A key works through every queue pair of the domain, so destroying this one did not
             // close the region.
             if reusable {
-                spare = Some(region);
-            } else if region.destroy().is_err() && opened {
+                spare = Some(mr);
+            } else if mr.destroy().is_err() && opened {
                 dma.queue = Serial::NONE;
                 mapping.dma = Some(dma);
                 return None;

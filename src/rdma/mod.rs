@@ -10,19 +10,19 @@ mod cm;
 mod device;
 mod listener;
 mod mapping;
-mod queue_pair;
+mod qp;
 mod queues;
-mod region;
+mod mr;
 mod send;
 mod stack;
 
-pub(crate) use cm::{CmEvent, CmId, Endpoint, Handler, Retries};
-pub(crate) use device::{Device, Domain, Name};
-pub(crate) use listener::{Call, Listener, ListenerEvent, Receptionist};
+pub(crate) use cm::{CmEvent, CmId, ConnHandler, LockedId, Retries};
+pub(crate) use device::{Device, Pd, Name};
+pub(crate) use listener::{ConnectRequest, Listener, ListenerEvent, ListenHandler};
 pub(crate) use mapping::{Direction, Mapping, Table};
-pub(crate) use queue_pair::{Completed, Opcode, QueuePair};
+pub(crate) use qp::{Completed, Opcode, Qp};
 pub(crate) use queues::{Completion, CompletionQueue, Sizes};
-pub(crate) use region::Region;
+pub(crate) use mr::Mr;
 pub(crate) use stack::check_stack;
 
 use core::ptr::NonNull;

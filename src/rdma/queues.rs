@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 use bindings::ffi::{c_int, c_void};
 use sys::{error::to_result, prelude::*, AtomicU64};
 
-use super::{created, CmId, Domain};
+use super::{created, CmId, Pd};
 
 const ENTRY_SIZE: usize = size_of::<bindings::ib_cqe>();
 
@@ -22,7 +22,7 @@ pub(crate) struct Sizes {
     pub(crate) receive_queue: u32,
     pub(crate) completions: u32,
     /// Gather elements in one write.
-    pub(crate) gather: u8,
+    pub(crate) max_sge: u8,
     /// Work requests in one chain.
     pub(crate) chain: u16,
     pub(crate) vector: u32,
@@ -64,11 +64,11 @@ struct Context {
 ///
 /// # Invariants
 ///
-/// `raw` is a live completion queue in `domain`, whose context is `context`.
+/// `raw` is a live completion queue in `pd`, whose context is `context`.
 pub(crate) struct CompletionQueue {
     raw: NonNull<bindings::ib_cq>,
     context: Box<Context>,
-    _domain: Arc<Domain>,
+    _pd: Arc<Pd>,
 }
 
 // SAFETY: The queue is not tied to a thread.
@@ -112,7 +112,7 @@ pub(crate) struct Queues {
 impl Queues {
     pub(super) fn new(
         id: &CmId,
-        domain: &Arc<Domain>,
+        pd: &Arc<Pd>,
         sizes: &Sizes,
         entries: usize,
     ) -> Result<Self> {
@@ -124,13 +124,13 @@ impl Queues {
         };
         let context = Box::new(context)?;
         let pointer = core::ptr::from_ref(&*context).cast_mut().cast();
-        let device = domain.device();
+        let device = pd.device();
         let vector = sizes.vector.checked_rem(device.completion_vectors()).unwrap_or(0) as c_int;
         // SAFETY: The device is alive, the vector is one of its own, and the context is kept.
         let cq = created(unsafe {
             bindings::c_ib_alloc_cq(device.as_raw(), pointer, sizes.completions.try_into()?, vector)
         })?;
-        let completions = CompletionQueue { raw: cq, context, _domain: domain.clone() };
+        let completions = CompletionQueue { raw: cq, context, _pd: pd.clone() };
 
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(queue_pair_event),
@@ -140,7 +140,7 @@ impl Queues {
             cap: bindings::ib_qp_cap {
                 max_send_wr: sizes.send_queue,
                 max_recv_wr: sizes.receive_queue,
-                max_send_sge: sizes.gather.into(),
+                max_send_sge: sizes.max_sge.into(),
                 max_recv_sge: 1,
                 ..Default::default()
             },
@@ -152,7 +152,7 @@ impl Queues {
             // SAFETY: The id is resolved and has no queue pair. The call refuses a domain of
             // another device.
             to_result(unsafe {
-                bindings::rdma_create_qp(id.as_raw(), domain.as_raw(), &mut attributes)
+                bindings::rdma_create_qp(id.as_raw(), pd.as_raw(), &mut attributes)
             })
         })?;
         // SAFETY: `rdma_create_qp` has set the field, and only dropping the `Pair` clears it.
@@ -212,7 +212,7 @@ unsafe extern "C" fn completed(cq: *mut bindings::ib_cq, wc: *mut bindings::ib_w
             invalidated: invalidates.then(|| (*wc).ex.invalidate_rkey),
         }
     };
-    context.id.context().endpoint.completion(completion);
+    context.id.context().handler.completion(completion);
 }
 
 /// Fatal events need nothing here: they flush the posted receives, which the endpoint hears of.

@@ -13,8 +13,8 @@ use sys::{error::to_result, prelude::*};
 use super::{
     buffer::{self, Buffer},
     mapping::{Dma, Registration},
-    queue_pair::Life,
-    Direction, Mapping, Opcode, QueuePair, Region, Sizes,
+    qp::Life,
+    Direction, Mapping, Opcode, Qp, Mr, Sizes,
 };
 use crate::os::{counters::Counter, trace, Pages};
 
@@ -47,9 +47,9 @@ pub(super) struct SendQueue {
     /// The staged chain. Neither vector ever grows, so pointers into `elements` stay good.
     requests: Vec<(Opcode, Request)>,
     elements: Vec<bindings::ib_sge>,
-    gather: usize,
+    max_sge: usize,
     /// Idle regions, and the chain that invalidates each.
-    pub(super) retiring: Vec<(Region, u64)>,
+    pub(super) retiring: Vec<(Mr, u64)>,
     /// The completion entries of unsignalled requests start here. Those of the chains follow.
     first_entry: usize,
     chain_entries: u64,
@@ -65,13 +65,13 @@ unsafe impl Send for SendQueue {}
 
 impl SendQueue {
     pub(super) fn new(sizes: &Sizes, first_entry: usize) -> Result<Self> {
-        let (chain, gather) = (usize::from(sizes.chain), usize::from(sizes.gather));
+        let (chain, max_sge) = (usize::from(sizes.chain), usize::from(sizes.max_sge));
         Ok(Self {
             buffers: Vec::with_capacity(sizes.send_buffers.into())?,
             next_buffer: 0,
             requests: Vec::with_capacity(chain)?,
-            elements: Vec::with_capacity(chain.saturating_mul(gather))?,
-            gather,
+            elements: Vec::with_capacity(chain.saturating_mul(max_sge))?,
+            max_sge,
             retiring: Vec::with_capacity(chain)?,
             first_entry,
             chain_entries: sizes.send_queue.into(),
@@ -139,7 +139,7 @@ impl SendQueue {
             bindings::ib_send_wr { opcode: bindings::IB_WR_LOCAL_INV, ..Default::default() };
         plain.ex.invalidate_rkey = key;
         Counter::Invalidations.add(1);
-        trace::region("invalidate", key, 0);
+        trace::mr("invalidate", key, 0);
         self.stage(Opcode::Invalidate, Request { plain })
     }
 
@@ -158,7 +158,7 @@ impl SendQueue {
     }
 }
 
-impl QueuePair {
+impl Qp {
     /// Ties the mapping to the chain being staged, so that it stays until that has completed.
     fn enlist<'a, P>(&self, mapping: &'a mut Mapping<P>) -> Result<&'a mut Dma> {
         let dma =
@@ -171,9 +171,9 @@ impl QueuePair {
     ///
     /// It is not fenced: on hfi1 a later registration would overtake it.
     pub(crate) fn invalidate<P: Pages>(&mut self, mapping: &mut Mapping<P>, key: u32) -> Result {
-        let region =
-            self.enlist(mapping)?.region.as_mut().filter(|(region, _)| region.key() == key);
-        let (_, state) = region.ok_or(EINVAL)?;
+        let mr =
+            self.enlist(mapping)?.mr.as_mut().filter(|(mr, _)| mr.key() == key);
+        let (_, state) = mr.ok_or(EINVAL)?;
         self.sends.stage_invalidation(key)?;
         if *state == Registration::Registered {
             *state = Registration::Invalidated;
@@ -182,20 +182,20 @@ impl QueuePair {
     }
 
     /// Stages the invalidation of an idle region, and keeps it until that has completed.
-    pub(crate) fn retire(&mut self, mut region: Region) -> Result {
-        if !Arc::ptr_eq(self.open()?.1, &region.domain) {
+    pub(crate) fn retire(&mut self, mut mr: Mr) -> Result {
+        if !Arc::ptr_eq(self.open()?.1, &mr.pd) {
             return Err(EINVAL);
         }
-        region.covers.clear();
-        let (key, chain) = (region.key(), self.sends.staging());
-        self.sends.retiring.push_within_capacity((region, chain))?;
+        mr.covers.clear();
+        let (key, chain) = (mr.key(), self.sends.staging());
+        self.sends.retiring.push_within_capacity((mr, chain))?;
         self.sends.stage_invalidation(key)
     }
 
     /// Gives back a region whose retirement has completed.
-    pub(crate) fn take_retired(&mut self) -> Option<Region> {
+    pub(crate) fn take_retired(&mut self) -> Option<Mr> {
         self.sends.retiring.last().filter(|(_, chain)| self.sends.has_completed(*chain))?;
-        self.sends.retiring.pop().map(|(region, _)| region)
+        self.sends.retiring.pop().map(|(mr, _)| mr)
     }
 
     /// Stages the one registration of the mapping's region. Only the low byte of `key` may be new.
@@ -203,10 +203,10 @@ impl QueuePair {
     /// Pages that the device writes are opened to the peer; pages that it reads never are.
     pub(crate) fn register<P: Pages>(&mut self, mapping: &mut Mapping<P>, key: u32) -> Result {
         let dma = self.enlist(mapping)?;
-        let Some((region, state @ Registration::Loaded)) = &mut dma.region else {
+        let Some((mr, state @ Registration::Loaded)) = &mut dma.mr else {
             return Err(EINVAL);
         };
-        if region.key() >> 8 != key >> 8 {
+        if mr.key() >> 8 != key >> 8 {
             return Err(EINVAL);
         }
         let opens = dma.direction == Direction::FromDevice;
@@ -217,15 +217,15 @@ impl QueuePair {
         };
         let wr = bindings::ib_send_wr { opcode: bindings::IB_WR_REG_MR, ..Default::default() };
         let register =
-            bindings::ib_reg_wr { wr, mr: region.as_raw(), key, access: access as c_int };
+            bindings::ib_reg_wr { wr, mr: mr.as_raw(), key, access: access as c_int };
         self.sends.stage(Opcode::Register, Request { register })?;
         // SAFETY: The region is alive, and no posted request names it.
-        unsafe { bindings::c_ib_update_fast_reg_key(region.as_raw(), key as u8) };
+        unsafe { bindings::c_ib_update_fast_reg_key(mr.as_raw(), key as u8) };
         *state = Registration::Registered;
-        trace::region(
+        trace::mr(
             if opens { "register-sink" } else { "register-source" },
             key,
-            region.extent().1,
+            mr.extent().1,
         );
         Counter::Registrations.add(1);
         Counter::RegionsOpen.add(opens.into());
@@ -242,16 +242,16 @@ impl QueuePair {
         (remote_addr, rkey): (u64, u32),
     ) -> Result {
         let dma = self.enlist(mapping)?;
-        let lkey = match (&dma.region, dma.direction) {
+        let lkey = match (&dma.mr, dma.direction) {
             (None, Direction::ToDevice) => self.open()?.1.local_key(),
-            (Some((region, Registration::Registered)), Direction::ToDevice) => region.local_key(),
+            (Some((mr, Registration::Registered)), Direction::ToDevice) => mr.local_key(),
             _ => return Err(EINVAL),
         };
         let first = self.sends.elements.len();
-        for _ in 0..self.sends.gather {
-            let Some((address, run_len)) = dma.run(index).filter(|_| len > 0) else { break };
+        for _ in 0..self.sends.max_sge {
+            let Some((address, segment_len)) = dma.segment(index).filter(|_| len > 0) else { break };
             let taken =
-                run_len.checked_sub(offset).filter(|left| *left > 0).ok_or(EINVAL)?.min(len);
+                segment_len.checked_sub(offset).filter(|left| *left > 0).ok_or(EINVAL)?.min(len);
             self.sends.add_element(address.wrapping_add(offset.into()), taken, lkey)?;
             (index, offset, len) = (index.wrapping_add(1), 0, len.wrapping_sub(taken));
         }
@@ -265,7 +265,7 @@ impl QueuePair {
 
     /// The next send buffer, unless the device still has it.
     pub(crate) fn send_buffer(&mut self) -> Result<&mut [u8]> {
-        let device = self.domain.as_ref().ok_or(EPIPE)?.device();
+        let device = self.pd.as_ref().ok_or(EPIPE)?.device();
         let send = self.sends.buffers.get_mut(self.sends.next_buffer).ok_or(EINVAL)?;
         if send.chain.is_some_and(|chain| chain > self.sends.completed) {
             return Err(EBUSY);
@@ -282,20 +282,20 @@ impl QueuePair {
     /// Stages the send of the first `len` bytes of the buffer that `send_buffer` returned. On
     /// arrival it `invalidates` a key of the peer's.
     pub(crate) fn send(&mut self, len: usize, invalidates: Option<u32>) -> Result {
-        let domain = self.domain.as_ref().ok_or(EPIPE)?;
+        let pd = self.pd.as_ref().ok_or(EPIPE)?;
         let sends = &mut self.sends;
         let chain = sends.staging();
         let send = sends.buffers.get_mut(sends.next_buffer).filter(|send| send.chain.is_none());
         let send = send.filter(|_| (1..=buffer::LEN).contains(&len)).ok_or(EINVAL)?;
         send.chain = Some(chain);
         // SAFETY: The buffer is mapped, and `len` is within it.
-        unsafe { send.buffer.sync_for_device(domain.device(), len) };
+        unsafe { send.buffer.sync_for_device(pd.device(), len) };
         let address = send.buffer.address;
         sends.next_buffer =
             sends.next_buffer.wrapping_add(1).checked_rem(sends.buffers.len()).unwrap_or(0);
 
         let first = sends.elements.len();
-        sends.add_element(address, len as u32, domain.local_key())?;
+        sends.add_element(address, len as u32, pd.local_key())?;
         let mut plain = sends.gathering(bindings::IB_WR_SEND, first);
         if let Some(key) = invalidates {
             (plain.opcode, plain.ex.invalidate_rkey) = (bindings::IB_WR_SEND_WITH_INV, key);

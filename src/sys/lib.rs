@@ -18,9 +18,9 @@
 
 mod arc;
 mod boxed;
-mod disposal;
+mod deferred_drop;
 pub mod error;
-mod loan;
+mod owner;
 pub mod log;
 mod map;
 mod mutex;
@@ -37,12 +37,12 @@ pub use backend::{
     atomic::{AtomicFlag, AtomicU64},
     clock,
     completion::{Completion, Waited},
-    machine::{cpu_ids, random, total_memory, without_io},
+    machine::{cpu_ids, random, total_memory, with_noio},
     work::{Scheduler, Task, WorkQueues},
 };
 pub use boxed::Box;
-pub use disposal::Disposal;
-pub use loan::{Lender, Loan};
+pub use deferred_drop::DeferredDrop;
+pub use owner::{Owner, Ref};
 pub use map::Map;
 pub use mutex::{Mutex, MutexGuard};
 pub use vec::Vec;

@@ -23,7 +23,7 @@ pub enum Topic {
     /// Peers that are lost, or back.
     Peers,
     /// Refusals, and failures that cut nobody off. Any stranger can cause these.
-    Callers,
+    Strangers,
     /// This node's links, devices and memory.
     Node,
 }

@@ -8,9 +8,9 @@
 use std::net::Ipv4Addr;
 
 use proto::{
-    handshake::{Offer, Request, Terms},
+    handshake::{Offer, Request, ConnParams},
     wire::{
-        Body, ByteOrder, Endpoint, Message, Parameters, Reason, Reject, Version, Window,
+        Body, ByteOrder, Endpoint, Message, Parameters, Reason, Reject, Version, RemoteBuf,
         HANDSHAKE_LEN, MAX_MESSAGE,
     },
     Nid,
@@ -50,16 +50,16 @@ pub(super) fn dial(from: (usize, &Interface), to: (usize, &Interface)) -> Connec
         |(node, interface): (usize, &Interface)| End { node, interface: interface.name.clone() };
     let mut rejections = Vec::new();
     let outcome = obstacle(from, to).map_or_else(|| haggle(from, to, &mut rejections), Err);
-    let terms = outcome.as_ref().ok();
+    let params = outcome.as_ref().ok();
     Connection {
         from: end(from),
         to: end(to),
-        connects: terms.is_some(),
-        depth: terms.map(|terms| terms.depth),
-        fragments: terms.map(|terms| terms.fragments),
+        connects: params.is_some(),
+        depth: params.map(|params| params.depth),
+        fragments: params.map(|params| params.fragments),
         rejections,
         problem: outcome
-            .map_or_else(Some, |terms| stall(from, &terms).or_else(|| stall(to, &terms))),
+            .map_or_else(Some, |params| stall(from, &params).or_else(|| stall(to, &params))),
     }
 }
 
@@ -92,23 +92,23 @@ fn haggle(
     (a, dialler): (usize, &Interface),
     (b, listener): (usize, &Interface),
     rejections: &mut Vec<String>,
-) -> Result<Terms, String> {
+) -> Result<ConnParams, String> {
     let mut offer = Offer::new(&dialler.settings);
     loop {
-        let terms = offer.terms;
+        let params = offer.params;
         let answer = if listener.release.is_rust() { rust_answer } else { c_answer };
-        let Some(reject) = answer(listener, &terms) else { return Ok(terms) };
+        let Some(reject) = answer(listener, &params) else { return Ok(params) };
         let Parameters { depth, fragments, .. } = reject.limits;
         let (rejection, remedy) = if reject.reason == Reason::DEPTH {
             (
-                format!("node {a} offers depth {}, and node {b} wants {depth}", terms.depth),
+                format!("node {a} offers depth {}, and node {b} wants {depth}", params.depth),
                 "give both the same peer_credits".into(),
             )
         } else {
             (
                 format!(
                     "node {a} offers {} fragments, and node {b} wants {fragments}",
-                    terms.fragments
+                    params.fragments
                 ),
                 fragments_remedy((a, dialler), (b, listener)),
             )
@@ -143,26 +143,26 @@ fn parameters(depth: u8, fragments: u16) -> Parameters {
     Parameters { depth: depth.into(), fragments, message_size: MAX_MESSAGE as u32 }
 }
 
-fn rust_answer(listener: &Interface, terms: &Terms) -> Option<Reject> {
-    let body = Body::<Window>::ConnReq(parameters(terms.depth, terms.fragments));
+fn rust_answer(listener: &Interface, params: &ConnParams) -> Option<Reject> {
+    let body = Body::<RemoteBuf>::ConnReq(parameters(params.depth, params.fragments));
     let (source, target) = (endpoint(1), endpoint(2));
     let mut bytes = [0; HANDSHAKE_LEN];
-    Message { version: terms.version, credits: 0, source, target, body }.emit(
+    Message { version: params.version, credits: 0, source, target, body }.emit(
         &mut bytes,
         ByteOrder::NATIVE,
         false,
     );
     let verdict = Request::parse(&bytes, 0, false)
         .and_then(|request| request.judge(target, &listener.settings));
-    verdict.err().map(|denial| denial.reject)
+    verdict.err().map(|rejection| rejection.reject)
 }
 
-fn c_answer(listener: &Interface, terms: &Terms) -> Option<Reject> {
+fn c_answer(listener: &Interface, params: &ConnParams) -> Option<Reject> {
     let (own, negotiates) = (&listener.settings, !listener.release.is_before(8, 0));
-    let reason = if terms.depth > own.depth || (terms.depth < own.depth && !negotiates) {
+    let reason = if params.depth > own.depth || (params.depth < own.depth && !negotiates) {
         Reason::DEPTH
-    } else if terms.fragments > own.fragments
-        || (terms.fragments < own.fragments && !(negotiates && listener.maps_on_demand))
+    } else if params.fragments > own.fragments
+        || (params.fragments < own.fragments && !(negotiates && listener.maps_on_demand))
     {
         Reason::FRAGMENTS
     } else {
@@ -174,12 +174,12 @@ fn c_answer(listener: &Interface, terms: &Terms) -> Option<Reject> {
 
 /// C retries only downwards.
 fn c_retry(dialler: &Interface, mut offer: Offer, reject: &Reject) -> Option<Offer> {
-    let (terms, wanted) = (&mut offer.terms, reject.limits);
+    let (params, wanted) = (&mut offer.params, reject.limits);
     match reject.reason {
         _ if dialler.release.is_before(8, 0) => return None,
-        Reason::DEPTH if wanted.depth < terms.depth.into() => terms.depth = wanted.depth as u8,
-        Reason::FRAGMENTS if wanted.fragments < terms.fragments && dialler.maps_on_demand => {
-            terms.fragments = wanted.fragments;
+        Reason::DEPTH if wanted.depth < params.depth.into() => params.depth = wanted.depth as u8,
+        Reason::FRAGMENTS if wanted.fragments < params.fragments && dialler.maps_on_demand => {
+            params.fragments = wanted.fragments;
         }
         _ => return None,
     }
@@ -187,8 +187,8 @@ fn c_retry(dialler: &Interface, mut offer: Offer, reject: &Reject) -> Option<Off
 }
 
 /// Old releases keep their high-water mark when the depth is negotiated down, out of reach.
-fn stall((node, end): (usize, &Interface), terms: &Terms) -> Option<String> {
-    let (mark, depth) = (end.settings.high_water, terms.depth);
+fn stall((node, end): (usize, &Interface), params: &ConnParams) -> Option<String> {
+    let (mark, depth) = (end.settings.high_water, params.depth);
     (end.release.is_before(12, 3) && mark > depth).then(|| {
         format!(
             "node {node} returns credits unasked only once it owes {mark}, and the depth is \

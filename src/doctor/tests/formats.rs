@@ -3,7 +3,7 @@
 //! Each driver's wordings. The Rust driver's come from `proto` itself.
 
 use proto::{
-    handshake::{Objection, Offer},
+    handshake::{RejectCause, Offer},
     options::Settings,
     wire::{Kind, Parameters, Reason, Reject, Version},
     Balance, Cause, Errno, Failure, Seconds, Stage, Verb, Violation, Wait, WcStatus,
@@ -206,11 +206,11 @@ fn our_other_causes() {
 
 #[test]
 fn our_refusals_are_grouped_whatever_the_port() {
-    let refusal = |objection: Objection| {
-        format!("o2ib_loadgen: refused a connection from 192.0.2.1: {objection}\n")
+    let refusal = |cause: RejectCause| {
+        format!("o2ib_loadgen: refused a connection from 192.0.2.1: {cause}\n")
     };
     let log =
-        [Objection::Unprivileged(40000), Objection::Unprivileged(40001), Objection::CallerFull]
+        [RejectCause::Unprivileged(40000), RejectCause::Unprivileged(40001), RejectCause::RemoteFull]
             .map(refusal);
     assert_has(
         &explain(log.concat()),

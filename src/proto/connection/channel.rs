@@ -3,7 +3,7 @@
 //! The transfers of an established connection: their books, deadlines and ends.
 
 use super::{
-    transfer::{Lane, Outgoing, Step, Transfer},
+    transfer::{TxQueue, Outgoing, Step, Transfer},
     Context,
 };
 use crate::{
@@ -11,8 +11,8 @@ use crate::{
     handshake::Agreement,
     limits::BACKLOG,
     options::Settings,
-    storage::{Id, Line, Queue, Slab},
-    BufferId, Cause, Errno, Fabric, Instant, NoMemory, Outcome, QueueSizes, Seconds, Wait,
+    storage::{Id, List, Queue, Slab},
+    BufferId, Cause, Errno, ConnOps, Instant, NoMemory, Outcome, QueueSizes, Seconds, Wait,
 };
 
 #[derive(Clone, Copy)]
@@ -32,17 +32,17 @@ pub(super) struct Chain {
     pub(super) since: Instant,
 }
 
-pub(super) struct Channel<F: Fabric> {
+pub(super) struct Channel<F: ConnOps> {
     pub(super) agreement: Agreement,
     pub(super) credits: Credits,
-    pub(super) gather: u8,
+    pub(super) max_sge: u8,
     pub(super) transfers: Slab<Transfer<F::Message>, F::Storage>,
-    pub(super) lanes: [Line; Lane::ALL.len()],
+    pub(super) queues: [List; TxQueue::ALL.len()],
     /// How many transfers stand in them.
-    pub(super) in_lanes: usize,
+    pub(super) queued: usize,
     /// Sinks to invalidate. They go before any lane.
-    pub(super) closing: Line,
-    finished: Line,
+    pub(super) closing: List,
+    finished: List,
     pub(super) chains: Queue<Chain, F::Storage>,
     /// Hardware frees a send queue slot only when a completion after it has been polled.
     pub(super) free_requests: u16,
@@ -62,7 +62,7 @@ const TRANSFERS_PER_CREDIT: usize = 4;
 /// What to say when the books contradict themselves. Closing is safe; a panic is not.
 pub(super) const INCONSISTENT: Cause = Cause::Local("keeping track of a transfer", Errno::EFAULT);
 
-impl<F: Fabric> Channel<F> {
+impl<F: ConnOps> Channel<F> {
     pub(super) fn new(
         agreement: Agreement,
         sizes: QueueSizes,
@@ -71,16 +71,16 @@ impl<F: Fabric> Channel<F> {
     ) -> Result<Self, NoMemory> {
         let mut transfers = Slab::default();
         transfers
-            .reserve(usize::from(agreement.terms.depth).saturating_mul(TRANSFERS_PER_CREDIT))?;
+            .reserve(usize::from(agreement.params.depth).saturating_mul(TRANSFERS_PER_CREDIT))?;
         Ok(Self {
             agreement,
-            credits: Credits::new(&agreement.terms, settings),
-            gather: sizes.gather,
+            credits: Credits::new(&agreement.params, settings),
+            max_sge: sizes.max_sge,
             transfers,
-            lanes: Default::default(),
-            in_lanes: 0,
-            closing: Line::default(),
-            finished: Line::default(),
+            queues: Default::default(),
+            queued: 0,
+            closing: List::default(),
+            finished: List::default(),
             chains: Queue::with_capacity(sizes.requests().into())?,
             free_requests: sizes.requests(),
             free_sends: sizes.sends,
@@ -96,18 +96,18 @@ impl<F: Fabric> Channel<F> {
         &mut self,
         outgoing: Outgoing<F::Message>,
     ) -> Result<(), (F::Message, Errno)> {
-        let Outgoing { message, carrier, since } = outgoing;
+        let Outgoing { message, transfer_kind, since } = outgoing;
         if self.transfers.len() >= BACKLOG {
             return Err((message, Errno::ENOBUFS));
         }
         // Our own backlog must not use up the room for the peer's requests, nor for those whose
         // credit has gone back before their last completion.
-        let headroom = usize::from(self.agreement.terms.depth).saturating_mul(2);
+        let headroom = usize::from(self.agreement.params.depth).saturating_mul(2);
         match self
             .transfers
-            .insert(Transfer::new(Some(message), Step::Queued(carrier), since), headroom)
+            .insert(Transfer::new(Some(message), Step::Queued(transfer_kind), since), headroom)
         {
-            Ok(id) => self.join(carrier.into(), id),
+            Ok(id) => self.join(transfer_kind.into(), id),
             Err(transfer) => {
                 return transfer.message.map_or(Ok(()), |message| Err((message, Errno::ENOMEM)))
             }
@@ -115,41 +115,41 @@ impl<F: Fabric> Channel<F> {
         Ok(())
     }
 
-    pub(super) fn join(&mut self, lane: Lane, id: Id) {
-        if let Some(line) = self.lanes.get_mut(lane as usize) {
-            self.transfers.join(line, id);
-            self.in_lanes = self.in_lanes.saturating_add(1);
+    pub(super) fn join(&mut self, queue: TxQueue, id: Id) {
+        if let Some(list) = self.queues.get_mut(queue as usize) {
+            self.transfers.join(list, id);
+            self.queued = self.queued.saturating_add(1);
         }
     }
 
-    /// Takes the transfer at the head of `lane` out of it.
-    pub(super) fn leave(&mut self, lane: Lane) -> Result<(), Cause> {
-        self.transfers.leave(self.lanes.get_mut(lane as usize).ok_or(INCONSISTENT)?);
-        self.in_lanes = self.in_lanes.checked_sub(1).ok_or(INCONSISTENT)?;
+    /// Takes the transfer at the head of `queue` out of it.
+    pub(super) fn leave(&mut self, queue: TxQueue) -> Result<(), Cause> {
+        self.transfers.leave(self.queues.get_mut(queue as usize).ok_or(INCONSISTENT)?);
+        self.queued = self.queued.checked_sub(1).ok_or(INCONSISTENT)?;
         Ok(())
     }
 
-    pub(super) fn has_credit(&self, lane: Lane) -> bool {
-        match lane {
-            Lane::Replies | Lane::Writes | Lane::Sinks => true,
-            Lane::Immediates => self.credits.can_send(),
-            Lane::Puts | Lane::Gets => self.credits.can_request(),
+    pub(super) fn has_credit(&self, queue: TxQueue) -> bool {
+        match queue {
+            TxQueue::Replies | TxQueue::Writes | TxQueue::Sinks => true,
+            TxQueue::Immediates => self.credits.can_send(),
+            TxQueue::Puts | TxQueue::Gets => self.credits.can_request(),
         }
     }
 
     /// Posts a receive buffer again, and only then counts on it.
     pub(super) fn repost(
         &mut self,
-        fabric: &mut F,
+        ops: &mut F,
         buffer: BufferId,
         refund: Refund,
     ) -> Result<(), Cause> {
-        fabric.post_receive(buffer).map_err(|errno| Cause::Local("posting a receive", errno))?;
+        ops.post_receive(buffer).map_err(|errno| Cause::Local("posting a receive", errno))?;
         self.credits.refund(refund);
         Ok(())
     }
 
-    pub(super) fn chain_completed(&mut self, fabric: &mut F) {
+    pub(super) fn chain_completed(&mut self, ops: &mut F) {
         let Some(chain) = self.chains.pop() else { return };
         self.free_requests = self.free_requests.saturating_add(chain.requests);
         self.free_sends = self.free_sends.saturating_add(chain.sends.into());
@@ -157,19 +157,19 @@ impl<F: Fabric> Channel<F> {
             Purpose::Noop => self.credits.noop_completed(),
             Purpose::Flush => {
                 self.flushing = false;
-                fabric.flushed();
+                ops.flushed();
             }
             Purpose::Transfer(id) => {
                 let Some(transfer) = self.transfers.get_mut(id) else { return };
                 transfer.chains = transfer.chains.saturating_sub(1);
                 let step = transfer.step;
-                self.step(fabric, id, step);
+                self.step(ops, id, step);
             }
         }
     }
 
     /// Moves a transfer on, and finishes it if it has ended and the device is done with it.
-    pub(super) fn step(&mut self, fabric: &mut F, id: Id, step: Step) {
+    pub(super) fn step(&mut self, ops: &mut F, id: Id, step: Step) {
         let Some(transfer) = self.transfers.get_mut(id) else { return };
         transfer.step = step;
         let outcome = match step {
@@ -178,9 +178,9 @@ impl<F: Fabric> Channel<F> {
             _ => return,
         };
         if let Some(message) = &mut transfer.message {
-            fabric.release(message, transfer.key.take());
+            ops.release(message, transfer.key.take());
             if matches!(outcome, Outcome::Failed(..)) {
-                fabric.flush_cache();
+                ops.flush_cache();
             }
         }
         transfer.step = Step::Finished(outcome);
@@ -204,11 +204,11 @@ impl<F: Fabric> Channel<F> {
     }
 
     /// Finishes every transfer. Nobody knows how far their chains ran, so their regions go too.
-    pub(super) fn abort(&mut self, fabric: &mut F, cause: &Cause) {
-        (self.lanes, self.in_lanes) = Default::default();
-        self.closing = Line::default();
-        self.finished = Line::default();
-        let mut all = self.transfers.line_up_all();
+    pub(super) fn abort(&mut self, ops: &mut F, cause: &Cause) {
+        (self.queues, self.queued) = Default::default();
+        self.closing = List::default();
+        self.finished = List::default();
+        let mut all = self.transfers.list_all();
         while let Some(id) = self.transfers.leave(&mut all) {
             let Some(transfer) = self.transfers.get_mut(id) else { continue };
             let outcome = match transfer.step {
@@ -217,7 +217,7 @@ impl<F: Fabric> Channel<F> {
             };
             transfer.key = None;
             transfer.chains = 0;
-            self.step(fabric, id, Step::Ending(outcome));
+            self.step(ops, id, Step::Ending(outcome));
         }
     }
 
@@ -238,7 +238,7 @@ impl<F: Fabric> Channel<F> {
         let transfers = self.transfers.values().take(self.transfers.len());
         transfers
             .filter(|transfer| !matches!(transfer.step, Step::Finished(_)))
-            .map(|transfer| (transfer.since, transfer.wait(|lane| self.has_credit(lane))))
+            .map(|transfer| (transfer.since, transfer.wait(|queue| self.has_credit(queue))))
             .chain(chain)
             .min_by_key(|(since, _)| *since)
     }

@@ -6,23 +6,23 @@
 
 mod channel;
 mod receive;
-mod setup;
+mod cm;
 mod transfer;
 mod transmit;
 
-pub use receive::{Delivery, Ticket};
-pub use setup::{CmEvent, CmStep};
-pub use transfer::{Carrier, Outgoing};
+pub use receive::{Delivery, RxToken};
+pub use cm::{CmEvent, CmStep};
+pub use transfer::{TransferKind, Outgoing};
 
 use channel::Channel;
-use setup::Attempt;
+use cm::Connecting;
 
 use crate::{
-    handshake::{Agreement, Terms},
+    handshake::{Agreement, ConnParams},
     options::Settings,
     storage::Queue,
     wire::Endpoint,
-    Balance, BufferId, Cause, Dial, Errno, Fabric, Failure, Health, Instant, Nid, Outcome,
+    Balance, BufferId, Cause, Attempt, Errno, ConnOps, Failure, Health, Instant, Nid, Outcome,
     QueueSizes, Seconds, Wait,
 };
 
@@ -38,7 +38,7 @@ pub struct Context {
     /// Whether to checksum what is sent.
     pub checksum: bool,
     /// Gather elements wanted in one write.
-    pub gather: u32,
+    pub max_sge: u32,
 }
 
 /// A call into LNet, to be made with the connection unlocked.
@@ -51,9 +51,9 @@ pub enum Action<M> {
 
 /// A change in the connection's life. One thread carries these out, in order, and may sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Chore {
+pub enum ConnWork {
     /// Start resolving the peer's address afresh, for at most this long.
-    Dial(Seconds),
+    Attempt(Seconds),
     /// Tell the [`Peer`](crate::Peer).
     Established(Agreement),
     /// Destroy the queues, call [`Connection::torn_down`], and tell the peer what that says.
@@ -83,7 +83,7 @@ pub struct Status {
     /// `connecting`, `established` or `closing`.
     pub state: &'static str,
     /// The terms and credits, once there are any.
-    pub agreed: Option<(Terms, Balance)>,
+    pub agreed: Option<(ConnParams, Balance)>,
     /// Whether the ends have agreed on remote invalidation.
     pub invalidates_remotely: bool,
     /// The queues, once they exist.
@@ -99,8 +99,8 @@ pub struct Status {
 }
 
 enum Phase {
-    Waiting(Dial),
-    Connecting(Attempt),
+    Waiting(Attempt),
+    Connecting(Connecting),
     Established,
     /// The device may still be using messages.
     Closing(Cause),
@@ -108,13 +108,13 @@ enum Phase {
 }
 
 /// The protocol state of one queue pair.
-pub struct Connection<F: Fabric> {
-    fabric: F,
+pub struct Connection<F: ConnOps> {
+    ops: F,
     local: Endpoint,
     peer: Nid,
     settings: Settings,
     phase: Phase,
-    chore: Option<Chore>,
+    work: Option<ConnWork>,
     /// No deadline falls before this.
     alarm: Instant,
     last_heard: Option<Instant>,
@@ -125,15 +125,15 @@ pub struct Connection<F: Fabric> {
     channel: Option<Channel<F>>,
 }
 
-impl<F: Fabric> Connection<F> {
-    fn new(fabric: F, local: Endpoint, peer: Nid, settings: Settings, phase: Phase) -> Self {
+impl<F: ConnOps> Connection<F> {
+    fn new(ops: F, local: Endpoint, peer: Nid, settings: Settings, phase: Phase) -> Self {
         Self {
-            fabric,
+            ops,
             local,
             peer,
             settings,
             phase,
-            chore: None,
+            work: None,
             alarm: Instant::AT_ONCE,
             last_heard: None,
             flushed: 0,
@@ -144,8 +144,8 @@ impl<F: Fabric> Connection<F> {
     }
 
     /// The fabric that this connection drives.
-    pub fn fabric(&mut self) -> &mut F {
-        &mut self.fabric
+    pub fn ops(&mut self) -> &mut F {
+        &mut self.ops
     }
 
     /// Queues a message.
@@ -170,14 +170,14 @@ impl<F: Fabric> Connection<F> {
     /// Returns the message if it has ended already.
     pub fn answer(
         &mut self,
-        ticket: Ticket,
+        token: RxToken,
         message: Option<F::Message>,
         cx: &Context,
     ) -> Option<(F::Message, Outcome)> {
         let (Phase::Established, Some(channel)) = (&self.phase, &mut self.channel) else {
-            return message.map(|message| ticket.without_connection(&mut self.fabric, message));
+            return message.map(|message| token.without_connection(&mut self.ops, message));
         };
-        let (ended, result) = channel.answer(&mut self.fabric, ticket, message, cx);
+        let (ended, result) = channel.answer(&mut self.ops, token, message, cx);
         match result {
             Ok(()) => self.resume(cx),
             Err(cause) => self.close(cause),
@@ -188,7 +188,7 @@ impl<F: Fabric> Connection<F> {
     /// Posts whatever can go now.
     pub fn resume(&mut self, cx: &Context) {
         if let (Phase::Established, Some(channel)) = (&self.phase, &mut self.channel) {
-            if let Err(cause) = channel.transmit(&mut self.fabric, cx) {
+            if let Err(cause) = channel.transmit(&mut self.ops, cx) {
                 self.close(cause);
             }
         }
@@ -207,7 +207,7 @@ impl<F: Fabric> Connection<F> {
         if let (Phase::Established | Phase::Closing(_), Some(channel)) =
             (&self.phase, &mut self.channel)
         {
-            channel.chain_completed(&mut self.fabric);
+            channel.chain_completed(&mut self.ops);
             self.resume(cx);
         }
     }
@@ -234,7 +234,7 @@ impl<F: Fabric> Connection<F> {
     pub fn close(&mut self, cause: Cause) {
         if !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
             self.phase = Phase::Closing(cause);
-            self.chore = Some(Chore::Teardown);
+            self.work = Some(ConnWork::Teardown);
             self.alarm = Instant::NEVER;
         }
     }
@@ -244,7 +244,7 @@ impl<F: Fabric> Connection<F> {
         let Phase::Closing(cause) = self.phase else { return None };
         self.phase = Phase::Closed;
         if let Some(channel) = &mut self.channel {
-            channel.abort(&mut self.fabric, &cause);
+            channel.abort(&mut self.ops, &cause);
         }
         Some(Ending { cause, flushed: self.flushed })
     }
@@ -265,7 +265,7 @@ impl<F: Fabric> Connection<F> {
             if !matches!(self.phase, Phase::Established) {
                 return None;
             }
-            match channel.receive(&mut self.fabric, self.arrived.pop()?, cx) {
+            match channel.receive(&mut self.ops, self.arrived.pop()?, cx) {
                 Ok(delivery) => {
                     self.resume(cx);
                     if let Some(delivery) = delivery {
@@ -278,7 +278,7 @@ impl<F: Fabric> Connection<F> {
     }
 
     /// Applies the deadlines that have passed, and returns the next chore.
-    pub fn next_chore(&mut self, cx: &Context) -> Option<Chore> {
+    pub fn next_work(&mut self, cx: &Context) -> Option<ConnWork> {
         // A held NOOP or a keepalive goes first, so that the next alarm counts from it.
         let due = cx.now >= self.alarm;
         if let Some(channel) = self.channel.as_mut().filter(|it| due || cx.now >= it.noop_at) {
@@ -291,22 +291,22 @@ impl<F: Fabric> Connection<F> {
                 Err(cause) => self.close(cause),
             }
         }
-        self.chore.take()
+        self.work.take()
     }
 
     fn check_deadlines(&mut self, cx: &Context) -> Result<Instant, Cause> {
         match (&self.phase, &self.channel) {
-            (Phase::Waiting(dial), _) if cx.now < dial.not_before => Ok(dial.not_before),
-            (&Phase::Waiting(dial), _) => Ok(self.start_dialling(dial, cx)),
-            (Phase::Connecting(attempt), _) => attempt.check_deadline(cx),
+            (Phase::Waiting(attempt), _) if cx.now < attempt.not_before => Ok(attempt.not_before),
+            (&Phase::Waiting(attempt), _) => Ok(self.start_resolving(attempt, cx)),
+            (Phase::Connecting(connecting), _) => connecting.check_deadline(cx),
             (Phase::Established, Some(channel)) => channel.check_deadlines(cx),
             _ => Ok(Instant::NEVER),
         }
     }
 
-    /// When [`next_chore`](Self::next_chore) or [`next_action`](Self::next_action) has work.
+    /// When [`next_work`](Self::next_chore) or [`next_action`](Self::next_action) has work.
     pub fn wake_at(&self) -> Instant {
-        if self.chore.is_some() || self.has_actions() {
+        if self.work.is_some() || self.has_actions() {
             return Instant::AT_ONCE;
         }
         let live = self.channel.as_ref().filter(|_| self.is_established());
@@ -332,7 +332,7 @@ impl<F: Fabric> Connection<F> {
                 Phase::Established => "established",
                 Phase::Closing(_) | Phase::Closed => "closing",
             },
-            agreed: channel.map(|channel| (channel.agreement.terms, channel.credits.balance())),
+            agreed: channel.map(|channel| (channel.agreement.params, channel.credits.balance())),
             invalidates_remotely: channel
                 .is_some_and(|channel| channel.agreement.invalidates_remotely()),
             sizes: self.sizes,

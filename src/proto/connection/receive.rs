@@ -4,14 +4,14 @@
 
 use super::{
     channel::Channel,
-    transfer::{Carrier, Lane, Reply, Step, Transfer, Writing},
+    transfer::{TransferKind, TxQueue, Reply, Step, Transfer, Writing},
     Context,
 };
 use crate::{
     credits::Refund,
     storage::Id,
     wire::{Body, Cookie, Descriptor, Done, Header, Kind, Message, Operation, IMMEDIATE_OFFSET},
-    BufferId, Cause, Errno, Fabric, Health, Key, Outcome, Violation,
+    BufferId, Cause, Errno, ConnOps, Health, MrState, Outcome, Violation,
 };
 
 /// A message for LNet.
@@ -19,13 +19,13 @@ pub struct Delivery {
     /// Its header.
     pub header: Header,
     /// How it came.
-    pub carrier: Carrier,
+    pub transfer_kind: TransferKind,
     /// The receive buffer, and so the peer's credit, are held until this comes back.
-    pub ticket: Ticket,
+    pub token: RxToken,
 }
 
 /// The right and the duty to answer one [`Delivery`].
-pub struct Ticket {
+pub struct RxToken {
     buffer: BufferId,
     offer: Offer,
 }
@@ -39,19 +39,19 @@ enum Offer {
     Get(Cookie, Descriptor),
 }
 
-type Ended<F> = Option<(<F as Fabric>::Message, Outcome)>;
+type Ended<F> = Option<(<F as ConnOps>::Message, Outcome)>;
 
-impl Ticket {
+impl RxToken {
     /// An IMMEDIATE has arrived in full, so it is delivered even after its connection has closed.
-    pub(super) fn without_connection<F: Fabric>(
+    pub(super) fn without_connection<F: ConnOps>(
         &self,
-        fabric: &mut F,
+        ops: &mut F,
         mut message: F::Message,
     ) -> (F::Message, Outcome) {
         let len = F::len(&message);
         let copied = match self.offer {
             Offer::Payload(Some(arrived)) if len <= arrived => {
-                fabric.copy_in(&mut message, self.buffer, IMMEDIATE_OFFSET)
+                ops.copy_in(&mut message, self.buffer, IMMEDIATE_OFFSET)
             }
             Offer::Payload(_) => Err(Errno::EPROTO),
             Offer::Put(..) | Offer::Get(..) => Err(Errno::ECONNABORTED),
@@ -67,14 +67,14 @@ impl From<Violation> for Cause {
     }
 }
 
-impl<F: Fabric> Channel<F> {
+impl<F: ConnOps> Channel<F> {
     pub(super) fn receive(
         &mut self,
-        fabric: &mut F,
+        ops: &mut F,
         buffer: BufferId,
         cx: &Context,
     ) -> Result<Option<Delivery>, Cause> {
-        let message = Message::parse(fabric.received(buffer)).map_err(Violation::Malformed)?;
+        let message = Message::parse(ops.received(buffer)).map_err(Violation::Malformed)?;
         if (message.source, message.target) != (self.agreement.peer, self.agreement.local) {
             return Err(Violation::Misaddressed.into());
         }
@@ -99,24 +99,24 @@ impl<F: Fabric> Channel<F> {
             }
             Body::PutAck { source, cookie, sink } => {
                 let reply = Reply { kind: Kind::PutDone, cookie, buffer, sink_key: Some(sink.key) };
-                self.put_accepted(fabric, source, reply, sink, cx)?;
+                self.put_accepted(ops, source, reply, sink, cx)?;
                 return Ok(None);
             }
             Body::PutNak(done) => {
                 let (id, _) = self.awaiting(kind, done.cookie)?;
-                self.step(fabric, id, Step::Ending(outcome(done.status, 0)));
+                self.step(ops, id, Step::Ending(outcome(done.status, 0)));
                 Refund::ReplySlot
             }
             Body::PutDone(done) => {
-                self.sink_filled(fabric, buffer, kind, done).map(|()| Refund::Credit)?
+                self.sink_filled(ops, buffer, kind, done).map(|()| Refund::Credit)?
             }
             Body::GetDone(done) => {
-                self.sink_filled(fabric, buffer, kind, done).map(|()| Refund::ReplySlot)?
+                self.sink_filled(ops, buffer, kind, done).map(|()| Refund::ReplySlot)?
             }
             Body::Noop => self.credits.charge_noop()?,
             Body::ConnReq(_) | Body::ConnAck(_) => return Err(Violation::Unexpected(kind).into()),
         };
-        self.repost(fabric, buffer, refund)?;
+        self.repost(ops, buffer, refund)?;
         Ok(None)
     }
 
@@ -129,13 +129,13 @@ impl<F: Fabric> Channel<F> {
     ) -> Result<Option<Delivery>, Cause> {
         self.credits.charge()?;
         // LNet trusts this: a PUT in a GET_REQ would have us send the sink's pages to the peer.
-        let carrier = match (offer, header.operation()) {
-            (Offer::Payload(_), Some(_)) => Carrier::Immediate,
-            (Offer::Put(..), Some(Operation::Put | Operation::Reply)) => Carrier::Put,
-            (Offer::Get(..), Some(Operation::Get)) => Carrier::Get,
-            _ => return Err(Violation::WrongCarrier(kind).into()),
+        let transfer_kind = match (offer, header.operation()) {
+            (Offer::Payload(_), Some(_)) => TransferKind::Immediate,
+            (Offer::Put(..), Some(Operation::Put | Operation::Reply)) => TransferKind::Put,
+            (Offer::Get(..), Some(Operation::Get)) => TransferKind::Get,
+            _ => return Err(Violation::WrongKind(kind).into()),
         };
-        Ok(Some(Delivery { header, carrier, ticket: Ticket { buffer, offer } }))
+        Ok(Some(Delivery { header, transfer_kind, token: RxToken { buffer, offer } }))
     }
 
     /// The transfer that `cookie` names, if it is waiting for a message of this `kind`.
@@ -150,14 +150,14 @@ impl<F: Fabric> Channel<F> {
             _ => false,
         };
         self.transfers
-            .tenant(u64::from_le_bytes(cookie.0))
+            .at_index(u64::from_le_bytes(cookie.0))
             .filter(|(id, transfer)| transfer.cookie(*id) == cookie && awaits(transfer.step))
             .ok_or(Violation::UnknownCookie(kind))
     }
 
     fn put_accepted(
         &mut self,
-        fabric: &F,
+        ops: &F,
         cookie: Cookie,
         reply: Reply,
         sink: Descriptor,
@@ -165,19 +165,19 @@ impl<F: Fabric> Channel<F> {
     ) -> Result<(), Violation> {
         let (id, transfer) = self.awaiting(Kind::PutAck, cookie)?;
         // The sink says how much it wants.
-        let wanted = u32::try_from(sink.total_len(fabric.received(reply.buffer))).ok();
+        let wanted = u32::try_from(sink.total_len(ops.received(reply.buffer))).ok();
         let available = transfer.message.as_ref().map_or(0, F::len);
-        let (lane, step) =
+        let (queue, step) =
             write(reply, sink, wanted.filter(|len| *len <= available), Errno::EPROTO);
         transfer.step = step;
         transfer.since = cx.now;
-        self.join(lane, id);
+        self.join(queue, id);
         Ok(())
     }
 
     fn sink_filled(
         &mut self,
-        fabric: &mut F,
+        ops: &mut F,
         buffer: BufferId,
         kind: Kind,
         done: Done,
@@ -193,14 +193,14 @@ impl<F: Fabric> Channel<F> {
         let outcome = outcome(done.status, received);
         // Until its chain has completed, Soft-RoCE may run a registration again as it retransmits.
         let trusted = agreed && transfer.chains == 0;
-        let closed = fabric.invalidated_with(buffer).filter(|&key| {
+        let closed = ops.invalidated_with(buffer).filter(|&key| {
             trusted
-                && transfer.key == Some(Key::Valid(key))
-                && transfer.message.as_mut().is_some_and(|sink| fabric.closed_by_peer(sink, buffer))
+                && transfer.key == Some(MrState::Valid(key))
+                && transfer.message.as_mut().is_some_and(|sink| ops.closed_by_peer(sink, buffer))
         });
         if let Some(key) = closed {
-            transfer.key = Some(Key::Free(key));
-            self.step(fabric, id, Step::Ending(outcome));
+            transfer.key = Some(MrState::Free(key));
+            self.step(ops, id, Step::Ending(outcome));
         } else {
             transfer.step = Step::Closing(outcome);
             self.transfers.join(&mut self.closing, id);
@@ -211,36 +211,36 @@ impl<F: Fabric> Channel<F> {
     /// Returns the message if it has ended, and whether the connection can go on.
     pub(super) fn answer(
         &mut self,
-        fabric: &mut F,
-        ticket: Ticket,
+        ops: &mut F,
+        token: RxToken,
         message: Option<F::Message>,
         cx: &Context,
     ) -> (Ended<F>, Result<(), Cause>) {
-        let buffer = ticket.buffer;
+        let buffer = token.buffer;
         let len = message.as_ref().map(F::len);
-        let (lane, step) = match ticket.offer {
+        let (queue, step) = match token.offer {
             Offer::Payload(_) => {
-                let ended = message.map(|message| ticket.without_connection(fabric, message));
-                return (ended, self.repost(fabric, buffer, Refund::Credit));
+                let ended = message.map(|message| token.without_connection(ops, message));
+                return (ended, self.repost(ops, buffer, Refund::Credit));
             }
             Offer::Put(cookie, offered) => {
                 let reply = Reply { kind: Kind::PutNak, cookie, buffer, sink_key: None };
                 match len.unwrap_or(0) {
-                    0 => (Lane::Replies, Step::Replying(reply, None)),
-                    len if len <= offered => (Lane::Sinks, Step::Accepting(reply)),
-                    _ => (Lane::Replies, Step::Replying(reply, Some(Errno::EMSGSIZE))),
+                    0 => (TxQueue::Replies, Step::Replying(reply, None)),
+                    len if len <= offered => (TxQueue::Sinks, Step::Accepting(reply)),
+                    _ => (TxQueue::Replies, Step::Replying(reply, Some(Errno::EMSGSIZE))),
                 }
             }
             Offer::Get(cookie, sink) => {
                 let reply = Reply { kind: Kind::GetDone, cookie, buffer, sink_key: Some(sink.key) };
-                let room = sink.total_len(fabric.received(buffer));
+                let room = sink.total_len(ops.received(buffer));
                 let error = if len.is_some() { Errno::EMSGSIZE } else { Errno::ENODATA };
                 write(reply, sink, len.filter(|len| u64::from(*len) <= room), error)
             }
         };
         match self.transfers.insert(Transfer::new(message, step, cx.now), 0) {
             Ok(id) => {
-                self.join(lane, id);
+                self.join(queue, id);
                 (None, Ok(()))
             }
             Err(transfer) => (
@@ -252,11 +252,11 @@ impl<F: Fabric> Channel<F> {
 }
 
 /// How to write `len` bytes and reply; with no `len`, how to reply with `error`.
-fn write(reply: Reply, sink: Descriptor, len: Option<u32>, error: Errno) -> (Lane, Step) {
+fn write(reply: Reply, sink: Descriptor, len: Option<u32>, error: Errno) -> (TxQueue, Step) {
     match len {
-        None => (Lane::Replies, Step::Replying(reply, Some(error))),
-        Some(0) => (Lane::Replies, Step::Replying(reply, None)),
-        Some(len) => (Lane::Writes, Step::Writing(Writing { reply, sink, len, plan: None })),
+        None => (TxQueue::Replies, Step::Replying(reply, Some(error))),
+        Some(0) => (TxQueue::Replies, Step::Replying(reply, None)),
+        Some(len) => (TxQueue::Writes, Step::Writing(Writing { reply, sink, len, plan: None })),
     }
 }
 

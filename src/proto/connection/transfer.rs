@@ -6,13 +6,13 @@ use crate::{
     credits::Refund,
     plan::Plan,
     storage::Id,
-    wire::{Body, Cookie, Descriptor, Done, Kind, Operation, Window, MAX_IMMEDIATE},
-    BufferId, Errno, Instant, Key, Outcome, Wait,
+    wire::{Body, Cookie, Descriptor, Done, Kind, Operation, RemoteBuf, MAX_IMMEDIATE},
+    BufferId, Errno, Instant, MrState, Outcome, Wait,
 };
 
 /// How an LNet message crosses the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
+pub enum TransferKind {
     /// Copied into one send.
     Immediate,
     /// Offered with PUT_REQ, then written to the peer.
@@ -21,7 +21,7 @@ pub enum Carrier {
     Get,
 }
 
-impl Carrier {
+impl TransferKind {
     /// The carrier for an `operation` on a buffer of `len` bytes.
     ///
     /// The CPU cannot copy `device_memory`. A `routed` GET must go as it is, because its reply
@@ -38,10 +38,10 @@ impl Carrier {
 
 /// A message on its way to a connection.
 pub struct Outgoing<M> {
-    /// Its pages: the sink for [`Carrier::Get`], otherwise the payload.
+    /// Its pages: the sink for [`TransferKind::Get`], otherwise the payload.
     pub message: M,
     /// How it goes.
-    pub carrier: Carrier,
+    pub transfer_kind: TransferKind,
     /// When LNet handed it over; its deadline counts from then.
     pub since: Instant,
 }
@@ -60,7 +60,7 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    pub(super) fn body(&self, status: i32) -> Body<Window> {
+    pub(super) fn body(&self, status: i32) -> Body<RemoteBuf> {
         let done = Done { cookie: self.cookie, status };
         match self.kind {
             Kind::PutNak => Body::PutNak(done),
@@ -91,7 +91,7 @@ pub(super) struct Writing {
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     /// Ours, and not yet posted.
-    Queued(Carrier),
+    Queued(TransferKind),
     /// Our PUT_REQ is out.
     Offered,
     /// The sink for a PUT_REQ is yet to be opened; the reply is the PUT_NAK in case that fails.
@@ -115,7 +115,7 @@ pub(super) enum Step {
 /// The lines in which transfers wait to be posted. One that is stuck does not hold up another, so
 /// an answer never waits behind a message that needs a credit, nor a source behind a sink.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(super) enum TxQueue {
     Replies,
     Writes,
     Sinks,
@@ -124,17 +124,17 @@ pub(super) enum Lane {
     Gets,
 }
 
-impl Lane {
+impl TxQueue {
     pub(super) const ALL: [Self; 6] =
         [Self::Replies, Self::Writes, Self::Sinks, Self::Immediates, Self::Puts, Self::Gets];
 }
 
-impl From<Carrier> for Lane {
-    fn from(carrier: Carrier) -> Self {
-        match carrier {
-            Carrier::Immediate => Self::Immediates,
-            Carrier::Put => Self::Puts,
-            Carrier::Get => Self::Gets,
+impl From<TransferKind> for TxQueue {
+    fn from(transfer_kind: TransferKind) -> Self {
+        match transfer_kind {
+            TransferKind::Immediate => Self::Immediates,
+            TransferKind::Put => Self::Puts,
+            TransferKind::Get => Self::Gets,
         }
     }
 }
@@ -145,7 +145,7 @@ pub(super) struct Transfer<M> {
     pub(super) step: Step,
     pub(super) since: Instant,
     /// The state of its region, if it has one.
-    pub(super) key: Option<Key>,
+    pub(super) key: Option<MrState>,
     /// Its chains that have not completed.
     pub(super) chains: u16,
     /// Hides a sink's cookie until the message that follows its registration. Completions of the two
@@ -164,10 +164,10 @@ impl<M> Transfer<M> {
     }
 
     /// What it is waiting for; `has_credit` says whether its lane could send.
-    pub(super) fn wait(&self, has_credit: impl Fn(Lane) -> bool) -> Wait {
+    pub(super) fn wait(&self, has_credit: impl Fn(TxQueue) -> bool) -> Wait {
         match self.step {
             _ if self.chains > 0 => Wait::Completion,
-            Step::Queued(carrier) if !has_credit(carrier.into()) => Wait::Credit,
+            Step::Queued(transfer_kind) if !has_credit(transfer_kind.into()) => Wait::Credit,
             Step::Offered => Wait::Answer(Kind::PutAck),
             Step::Open(kind) => Wait::Answer(kind),
             _ => Wait::Resources,

@@ -4,7 +4,7 @@
 
 use super::{
     channel::{Chain, Channel, Purpose, INCONSISTENT},
-    transfer::{Carrier, Lane, Reply, Step, Transfer, Writing},
+    transfer::{TransferKind, TxQueue, Reply, Step, Transfer, Writing},
     Context,
 };
 use crate::{
@@ -12,8 +12,8 @@ use crate::{
     credits::Refund,
     plan::{self, Plan},
     storage::Id,
-    wire::{Body, ByteOrder, Cookie, Kind, Message, Window, IMMEDIATE_OFFSET, MAX_IMMEDIATE},
-    Cause, Errno, Fabric, Instant, Key, Outcome, QueueSizes, Role, Shortage,
+    wire::{Body, ByteOrder, Cookie, Kind, Message, RemoteBuf, IMMEDIATE_OFFSET, MAX_IMMEDIATE},
+    Cause, Errno, ConnOps, Instant, MrState, Outcome, QueueSizes, Role, Shortage,
 };
 
 /// What became of the transfer at the head of a lane.
@@ -30,17 +30,17 @@ fn posting(errno: Errno) -> Cause {
     Cause::Local("posting a work request", errno)
 }
 
-impl<F: Fabric> Channel<F> {
+impl<F: ConnOps> Channel<F> {
     /// Posts chains until nothing more can go. Every event calls this, and mostly nothing waits.
-    pub(super) fn transmit(&mut self, fabric: &mut F, cx: &Context) -> Result<(), Cause> {
+    pub(super) fn transmit(&mut self, ops: &mut F, cx: &Context) -> Result<(), Cause> {
         // The send queue drains without the peer's help, so going first is enough to keep an
         // invalidation from starving.
         while self.free_requests > 0 {
             let Some(id) = self.transfers.leave(&mut self.closing) else { break };
-            Post::new(self, fabric, Purpose::Transfer(id), cx).close_sink(id)?;
+            Post::new(self, ops, Purpose::Transfer(id), cx).close_sink(id)?;
         }
-        if self.in_lanes > 0 {
-            self.serve_lanes(fabric, cx)?;
+        if self.queued > 0 {
+            self.serve_queues(ops, cx)?;
         }
         if !self.has_room() || !self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
             self.noop_at = Instant::NEVER;
@@ -50,12 +50,12 @@ impl<F: Fabric> Channel<F> {
             self.noop_at = self.noop_at.min(limit);
         } else {
             self.credits.spend_on_noop();
-            Post::new(self, fabric, Purpose::Noop, cx).send(Body::Noop)?;
+            Post::new(self, ops, Purpose::Noop, cx).send(Body::Noop)?;
         }
-        if self.flushing || !fabric.is_flush_due() {
+        if self.flushing || !ops.is_flush_due() {
             return Ok(());
         }
-        Post::new(self, fabric, Purpose::Flush, cx).flush()
+        Post::new(self, ops, Purpose::Flush, cx).flush()
     }
 
     fn has_room(&self) -> bool {
@@ -64,59 +64,59 @@ impl<F: Fabric> Channel<F> {
 
     /// Out of line, so that an event with nothing to post does not pay for its stack frame.
     #[inline(never)]
-    fn serve_lanes(&mut self, fabric: &mut F, cx: &Context) -> Result<(), Cause> {
-        let mut starved = [false; Lane::ALL.len()];
-        while self.in_lanes > 0 && self.has_room() {
-            let Some((lane, id, step)) = self.longest_waiting(&starved) else { break };
-            match Post::new(self, fabric, Purpose::Transfer(id), cx).advance(id, step)? {
+    fn serve_queues(&mut self, ops: &mut F, cx: &Context) -> Result<(), Cause> {
+        let mut starved = [false; TxQueue::ALL.len()];
+        while self.queued > 0 && self.has_room() {
+            let Some((queue, id, step)) = self.longest_waiting(&starved) else { break };
+            match Post::new(self, ops, Purpose::Transfer(id), cx).advance(id, step)? {
                 Progress::Left(step) => {
-                    self.leave(lane)?;
-                    self.step(fabric, id, step);
+                    self.leave(queue)?;
+                    self.step(ops, id, step);
                 }
-                Progress::Stays(step) => self.step(fabric, id, step),
-                Progress::Starved => *starved.get_mut(lane as usize).ok_or(INCONSISTENT)? = true,
+                Progress::Stays(step) => self.step(ops, id, step),
+                Progress::Starved => *starved.get_mut(queue as usize).ok_or(INCONSISTENT)? = true,
             }
         }
         Ok(())
     }
 
-    fn longest_waiting(&self, starved: &[bool]) -> Option<(Lane, Id, Step)> {
-        let mut longest: Option<(Lane, Id, &Transfer<F::Message>)> = None;
-        for ((line, &lane), &starved) in self.lanes.iter().zip(&Lane::ALL).zip(starved) {
-            let Some((id, transfer)) = self.transfers.first(line) else { continue };
+    fn longest_waiting(&self, starved: &[bool]) -> Option<(TxQueue, Id, Step)> {
+        let mut longest: Option<(TxQueue, Id, &Transfer<F::Message>)> = None;
+        for ((list, &queue), &starved) in self.queues.iter().zip(&TxQueue::ALL).zip(starved) {
+            let Some((id, transfer)) = self.transfers.first(list) else { continue };
             let older = longest.is_none_or(|(.., other)| transfer.since < other.since);
-            if older && !starved && self.has_credit(lane) {
-                longest = Some((lane, id, transfer));
+            if older && !starved && self.has_credit(queue) {
+                longest = Some((queue, id, transfer));
             }
         }
-        longest.map(|(lane, id, transfer)| (lane, id, transfer.step))
+        longest.map(|(queue, id, transfer)| (queue, id, transfer.step))
     }
 }
 
 /// One chain in the making.
-struct Post<'a, F: Fabric> {
+struct Post<'a, F: ConnOps> {
     channel: &'a mut Channel<F>,
-    fabric: &'a mut F,
+    ops: &'a mut F,
     cx: &'a Context,
     chain: Chain,
 }
 
-impl<'a, F: Fabric> Post<'a, F> {
+impl<'a, F: ConnOps> Post<'a, F> {
     fn new(
         channel: &'a mut Channel<F>,
-        fabric: &'a mut F,
+        ops: &'a mut F,
         purpose: Purpose,
         cx: &'a Context,
     ) -> Self {
         let chain = Chain { purpose, requests: 0, sends: false, since: cx.now };
-        Self { channel, fabric, cx, chain }
+        Self { channel, ops, cx, chain }
     }
 
     /// The fabric, and the transfer's message and key.
-    fn parts(&mut self) -> Result<(&mut F, &mut F::Message, &mut Option<Key>), Cause> {
+    fn parts(&mut self) -> Result<(&mut F, &mut F::Message, &mut Option<MrState>), Cause> {
         let Purpose::Transfer(id) = self.chain.purpose else { return Err(INCONSISTENT) };
         let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
-        Ok((self.fabric, transfer.message.as_mut().ok_or(INCONSISTENT)?, &mut transfer.key))
+        Ok((self.ops, transfer.message.as_mut().ok_or(INCONSISTENT)?, &mut transfer.key))
     }
 
     fn cookie(&mut self, id: Id, secret: u32) -> Result<Cookie, Cause> {
@@ -127,9 +127,9 @@ impl<'a, F: Fabric> Post<'a, F> {
 
     fn advance(self, id: Id, step: Step) -> Result<Progress, Cause> {
         match step {
-            Step::Queued(Carrier::Immediate) => self.immediate(),
-            Step::Queued(Carrier::Put) => self.put_request(id),
-            Step::Queued(Carrier::Get) => self.get_request(id),
+            Step::Queued(TransferKind::Immediate) => self.immediate(),
+            Step::Queued(TransferKind::Put) => self.put_request(id),
+            Step::Queued(TransferKind::Get) => self.get_request(id),
             Step::Accepting(refusal) => self.put_ack(id, refusal),
             Step::Writing(writing) => self.write(writing),
             Step::Replying(reply, error) => {
@@ -141,10 +141,10 @@ impl<'a, F: Fabric> Post<'a, F> {
     }
 
     fn immediate(mut self) -> Result<Progress, Cause> {
-        let (fabric, message, _) = self.parts()?;
+        let (ops, message, _) = self.parts()?;
         let len = F::len(message);
         let copied = match len {
-            0..=MAX_IMMEDIATE => fabric.copy_out(message, IMMEDIATE_OFFSET),
+            0..=MAX_IMMEDIATE => ops.copy_out(message, IMMEDIATE_OFFSET),
             _ => Err(Errno::EMSGSIZE),
         };
         if let Err(errno) = copied {
@@ -179,41 +179,41 @@ impl<'a, F: Fabric> Post<'a, F> {
             Err(shortage) => return Ok(stalled(shortage, refusal)),
         };
         // This buffer is for the PUT_DONE, so its credit goes back only after that.
-        self.channel.repost(self.fabric, refusal.buffer, Refund::Nothing)?;
+        self.channel.repost(self.ops, refusal.buffer, Refund::Nothing)?;
         self.send(Body::PutAck { source: refusal.cookie, cookie, sink })?;
         Ok(Progress::Left(Step::Open(Kind::PutDone)))
     }
 
-    fn open_sink(&mut self, id: Id) -> Result<Result<(Cookie, Window), Shortage>, Cause> {
-        let (fabric, message, _) = self.parts()?;
-        let old = match fabric.map(message, Role::Sink).and_then(|()| fabric.attach_region(message))
+    fn open_sink(&mut self, id: Id) -> Result<Result<(Cookie, RemoteBuf), Shortage>, Cause> {
+        let (ops, message, _) = self.parts()?;
+        let old = match ops.map(message, Role::Sink).and_then(|()| ops.attach_mr(message))
         {
             Ok(old) => old,
             Err(shortage) => return Ok(Err(shortage)),
         };
         let key = self.register(old)?;
-        let sink = Window { key, fragment: F::run(self.parts()?.1, 0).ok_or(INCONSISTENT)? };
-        let secret = self.fabric.secret();
+        let sink = RemoteBuf { key, fragment: F::segment(self.parts()?.1, 0).ok_or(INCONSISTENT)? };
+        let secret = self.ops.secret();
         Ok(Ok((self.cookie(id, secret)?, sink)))
     }
 
     /// Stages a registration under a fresh key, after closing the region's last one.
-    fn register(&mut self, old: Key) -> Result<u32, Cause> {
+    fn register(&mut self, old: MrState) -> Result<u32, Cause> {
         if let Some(key) = old.valid() {
             self.invalidate(key)?;
         }
-        let (fabric, message, state) = self.parts()?;
+        let (ops, message, state) = self.parts()?;
         let key = old.next();
-        fabric.register(message, key).map_err(posting)?;
-        *state = Some(Key::Valid(key));
+        ops.register(message, key).map_err(posting)?;
+        *state = Some(MrState::Valid(key));
         self.count_request();
         Ok(key)
     }
 
     fn invalidate(&mut self, key: u32) -> Result<(), Cause> {
-        let (fabric, message, state) = self.parts()?;
-        fabric.invalidate(message, key).map_err(posting)?;
-        *state = Some(Key::Free(key));
+        let (ops, message, state) = self.parts()?;
+        ops.invalidate(message, key).map_err(posting)?;
+        *state = Some(MrState::Free(key));
         self.count_request();
         Ok(())
     }
@@ -221,19 +221,19 @@ impl<'a, F: Fabric> Post<'a, F> {
     /// The pages go back to LNet only when this chain has completed.
     fn close_sink(mut self, id: Id) -> Result<(), Cause> {
         let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
-        let (Step::Closing(outcome), Some(Key::Valid(key))) = (transfer.step, transfer.key) else {
+        let (Step::Closing(outcome), Some(MrState::Valid(key))) = (transfer.step, transfer.key) else {
             return Err(INCONSISTENT);
         };
         self.invalidate(key)?;
-        let (channel, fabric) = self.post()?;
-        channel.step(fabric, id, Step::Ending(outcome));
+        let (channel, ops) = self.post()?;
+        channel.step(ops, id, Step::Ending(outcome));
         Ok(())
     }
 
     /// Takes only half of the room, so that traffic keeps moving during a flush.
     fn flush(mut self) -> Result<(), Cause> {
         let room = (self.channel.free_requests / 2).min(QueueSizes::MAX_CHAIN);
-        self.chain.requests = self.fabric.stage_flush(room).map_err(posting)?;
+        self.chain.requests = self.ops.stage_flush(room).map_err(posting)?;
         if self.chain.requests > 0 {
             self.post()?.0.flushing = true;
         }
@@ -250,17 +250,17 @@ impl<'a, F: Fabric> Post<'a, F> {
                 Err(shortage) => return Ok(stalled(shortage, reply)),
             },
         };
-        let gather = self.channel.gather;
+        let max_sge = self.channel.max_sge;
         let room_before_reply =
             self.channel.free_requests.min(QueueSizes::MAX_CHAIN).saturating_sub(1);
         while !plan.is_finished() && self.chain.requests < room_before_reply {
-            let (fabric, message, _) = self.parts()?;
-            let received = fabric.received(reply.buffer);
-            let runs = |index| F::run(message, index);
+            let (ops, message, _) = self.parts()?;
+            let received = ops.received(reply.buffer);
+            let segments = |index| F::segment(message, index);
             let (from, to) = plan
-                .next_write(runs, |index| sink.fragment(received, index), sink.key, gather)
+                .next_write(segments, |index| sink.fragment(received, index), sink.key, max_sge)
                 .ok_or(INCONSISTENT)?;
-            fabric.write(message, from, to).map_err(posting)?;
+            ops.write(message, from, to).map_err(posting)?;
             self.count_request();
         }
         if plan.is_finished() {
@@ -275,13 +275,13 @@ impl<'a, F: Fabric> Post<'a, F> {
     /// A source never waits for a region, or two nodes full of sinks would deadlock. Without one it
     /// is gathered run by run under the local DMA key.
     fn open_source(&mut self) -> Result<Result<(), Shortage>, Cause> {
-        let gather = self.channel.gather;
-        let (fabric, message, key) = self.parts()?;
-        let mapped = fabric.map(message, Role::Source);
-        if mapped.is_ok() && plan::wants_region(|index| F::run(message, index), gather) {
-            if let Some(cached) = fabric.attach_cached(message) {
+        let max_sge = self.channel.max_sge;
+        let (ops, message, key) = self.parts()?;
+        let mapped = ops.map(message, Role::Source);
+        if mapped.is_ok() && plan::wants_mr(|index| F::segment(message, index), max_sge) {
+            if let Some(cached) = ops.attach_cached(message) {
                 *key = Some(cached);
-            } else if let Ok(old) = fabric.attach_region(message) {
+            } else if let Ok(old) = ops.attach_mr(message) {
                 self.register(old)?;
             }
         }
@@ -289,28 +289,28 @@ impl<'a, F: Fabric> Post<'a, F> {
     }
 
     fn reply(self, reply: Reply, status: i32) -> Result<(), Cause> {
-        self.channel.repost(self.fabric, reply.buffer, reply.refund())?;
+        self.channel.repost(self.ops, reply.buffer, reply.refund())?;
         let invalidates = reply.sink_key.filter(|_| self.channel.agreement.invalidates_remotely());
         self.send_invalidating(reply.body(status), invalidates)
     }
 
-    fn send(self, body: Body<Window>) -> Result<(), Cause> {
+    fn send(self, body: Body<RemoteBuf>) -> Result<(), Cause> {
         self.send_invalidating(body, None)
     }
 
     /// Ends the chain with a message, which hands back all that is owed.
-    fn send_invalidating(mut self, body: Body<Window>, key: Option<u32>) -> Result<(), Cause> {
+    fn send_invalidating(mut self, body: Body<RemoteBuf>, key: Option<u32>) -> Result<(), Cause> {
         let agreement = &self.channel.agreement;
         let message = Message {
-            version: agreement.terms.version,
+            version: agreement.params.version,
             source: agreement.local,
             target: agreement.peer,
             credits: self.channel.credits.repay(),
             body,
         };
-        let buffer = self.fabric.send_buffer().map_err(posting)?;
+        let buffer = self.ops.send_buffer().map_err(posting)?;
         let len = message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(INCONSISTENT)?;
-        self.fabric.send(len, key).map_err(posting)?;
+        self.ops.send(len, key).map_err(posting)?;
         self.count_request();
         self.chain.sends = true;
         self.channel.last_sent = self.cx.now;
@@ -324,7 +324,7 @@ impl<'a, F: Fabric> Post<'a, F> {
 
     /// The chain is booked first: if the post fails halfway, its start still runs.
     fn post(self) -> Result<(&'a mut Channel<F>, &'a mut F), Cause> {
-        let Self { channel, fabric, chain, .. } = self;
+        let Self { channel, ops, chain, .. } = self;
         channel.free_requests =
             channel.free_requests.checked_sub(chain.requests).ok_or(INCONSISTENT)?;
         channel.free_sends =
@@ -334,8 +334,8 @@ impl<'a, F: Fabric> Post<'a, F> {
             transfer.chains = transfer.chains.saturating_add(1);
         }
         channel.chains.push(chain).map_err(|_| INCONSISTENT)?;
-        fabric.post().map_err(posting)?;
-        Ok((channel, fabric))
+        ops.post().map_err(posting)?;
+        Ok((channel, ops))
     }
 }
 

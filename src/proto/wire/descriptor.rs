@@ -20,14 +20,14 @@ pub struct Fragment {
 
 /// One fragment under one key: every sink that this driver offers, and the target of one write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct RemoteBuf {
     /// The remote key.
     pub key: u32,
     /// The bytes behind it.
     pub fragment: Fragment,
 }
 
-impl Window {
+impl RemoteBuf {
     pub(super) fn emit(&self, writer: &mut Writer<'_>) {
         writer.u32(self.key);
         writer.u32(1);

@@ -6,7 +6,7 @@ use core::fmt;
 
 use super::{
     bytes::{Reader, Writer},
-    checksum, ByteOrder, Descriptor, Endpoint, Header, Malformed, Version, Window, MAGIC,
+    checksum, ByteOrder, Descriptor, Endpoint, Header, Malformed, Version, RemoteBuf, MAGIC,
 };
 use crate::Nid;
 
@@ -120,7 +120,7 @@ impl Done {
     }
 }
 
-/// What a message says. `Sink` is [`Descriptor`] when receiving and [`Window`] when sending.
+/// What a message says. `Sink` is [`Descriptor`] when receiving and [`RemoteBuf`] when sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body<Sink> {
     /// Asks for a connection.
@@ -215,7 +215,7 @@ impl Body<Descriptor> {
     }
 }
 
-impl Message<Window> {
+impl Message<RemoteBuf> {
     /// Writes the message and returns its length, unless it does not fit in `buffer`.
     ///
     /// An IMMEDIATE's payload must already be in place.
@@ -246,7 +246,7 @@ impl Message<Window> {
     }
 }
 
-impl Body<Window> {
+impl Body<RemoteBuf> {
     #[inline]
     fn emit(&self, writer: &mut Writer<'_>) {
         match self {

@@ -12,7 +12,7 @@ mod reject;
 
 pub use bytes::ByteOrder;
 pub use checksum::checksum;
-pub use descriptor::{Descriptor, Fragment, Window};
+pub use descriptor::{Descriptor, Fragment, RemoteBuf};
 pub use endpoint::Endpoint;
 pub use header::{Header, Operation};
 pub use message::{Body, Cookie, Done, Kind, Message, Parameters};

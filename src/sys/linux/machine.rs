@@ -26,7 +26,7 @@ pub fn random() -> u32 {
 
 /// Runs `work` so that its allocations start no I/O. Lustre sends from memory reclaim, so reclaim
 /// entered from the driver could wait for the driver.
-pub fn without_io<R>(work: impl FnOnce() -> R) -> R {
+pub fn with_noio<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: Changes only the current task's flags.
     let flags = unsafe { bindings::c_memalloc_noio_save() };
     let result = work();

@@ -4,7 +4,7 @@
 
 use core::{cell::UnsafeCell, marker::PhantomData, mem::MaybeUninit, ptr::NonNull};
 
-use crate::{prelude::*, without_io, AtomicU64, Lender, Loan, Runnable, Urgency};
+use crate::{prelude::*, with_noio, AtomicU64, Owner, Ref, Runnable, Urgency};
 
 /// # Invariants
 ///
@@ -37,14 +37,14 @@ struct Queues {
 
 /// The module's workqueues. Dropping this waits until every [`Task`] has been dropped.
 pub struct WorkQueues {
-    lender: Lender<Arc<Queues>>,
+    owner: Owner<Arc<Queues>>,
     // Outlasts the loans, so that no worker is left to destroy its own queue.
     _queues: Arc<Queues>,
 }
 
 /// The right to make tasks.
 #[derive(Clone)]
-pub struct Scheduler(Loan<Arc<Queues>>);
+pub struct Scheduler(Ref<Arc<Queues>>);
 
 impl WorkQueues {
     /// Makes both queues.
@@ -52,12 +52,12 @@ impl WorkQueues {
         let queues =
             Queues { reclaim: Queue::new(bindings::C_WQ_MEM_RECLAIM)?, ordinary: Queue::new(0)? };
         let queues = Arc::new(queues)?;
-        Ok(Self { lender: Lender::new(queues.clone())?, _queues: queues })
+        Ok(Self { owner: Owner::new(queues.clone())?, _queues: queues })
     }
 
     /// A loan of them.
     pub fn scheduler(&self) -> Scheduler {
-        Scheduler(Loan::clone(&self.lender))
+        Scheduler(Ref::clone(&self.owner))
     }
 }
 
@@ -146,6 +146,6 @@ impl<T: Runnable> Task<T> {
         let owner = unsafe { (*work.cast::<Work>()).owner.load() } as usize;
         // SAFETY: By the invariant, the work held this count.
         let owner = unsafe { Arc::from_raw(core::ptr::with_exposed_provenance::<T>(owner)) };
-        without_io(|| T::run(owner));
+        with_noio(|| T::run(owner));
     }
 }

@@ -5,10 +5,10 @@
 use std::collections::VecDeque;
 
 use proto::{
-    handshake::{Agreement, Greeting, Offer, Request},
+    handshake::{Agreement, PrivateData, Offer, Request},
     options::Settings,
     wire::{Endpoint, Version},
-    Action, Balance, Cause, Chore, CmEvent, CmStep, Context, Delivery, Dial, FmrPolicy, Instant,
+    Action, Balance, Cause, ConnWork, CmEvent, CmStep, Context, Delivery, Attempt, FmrPolicy, Instant,
     Nid, Outcome, Outgoing, Refusal, Seconds,
 };
 
@@ -33,7 +33,7 @@ pub const CONTEXT: Context = Context {
     timeout: Seconds(50),
     keepalive: Some(Seconds(100)),
     checksum: false,
-    gather: 2,
+    max_sge: 2,
 };
 
 /// The defaults that go with `depth` peer credits.
@@ -118,8 +118,8 @@ impl End {
     pub fn dialler(config: Config) -> Self {
         let Config { settings, version, cx, .. } = config;
         let mut offer = Offer::new(&settings);
-        offer.terms.version = version;
-        let dial = Dial { offer, not_before: cx.now, give_up: cx.now.after(cx.timeout) };
+        offer.params.version = version;
+        let dial = Attempt { offer, not_before: cx.now, give_up: cx.now.after(cx.timeout) };
         Self::new(
             Core::dial(config.link(), config.endpoint(A), B.nid, settings, dial),
             cx,
@@ -128,7 +128,7 @@ impl End {
     }
 
     /// Resolves the address and the route, and returns the CONNREQ if it comes to one.
-    pub fn request(&mut self) -> Option<Greeting> {
+    pub fn request(&mut self) -> Option<PrivateData> {
         self.work();
         self.event(CmEvent::AddressResolved);
         match self.event(CmEvent::RouteResolved) {
@@ -138,20 +138,20 @@ impl End {
     }
 
     /// [`B`], given an acceptable `request`, and its CONNACK if it could make its queues.
-    pub fn listener(config: Config, request: &[u8]) -> (Self, Option<Greeting>) {
+    pub fn listener(config: Config, request: &[u8]) -> (Self, Option<PrivateData>) {
         let Config { settings, cx, .. } = config;
         let agreement = Request::parse(request, 1023, true)
             .unwrap()
             .judge(config.endpoint(B), &settings)
             .unwrap();
-        let mut core = Core::answer_call(config.link(), agreement, settings, &cx);
+        let mut core = Core::passive(config.link(), agreement, settings, &cx);
         let answer = driver::accept(&mut core, &cx);
         (Self::new(core, cx, 2_000_000), answer)
     }
 
     /// Its means.
     pub fn link(&mut self) -> &mut Link {
-        self.core.fabric()
+        self.core.ops()
     }
 
     /// Its queue pair.
@@ -183,7 +183,7 @@ impl End {
     pub fn send_since(&mut self, job: Job, since: Instant) -> Tag {
         let tag = self.new_tag();
         let message = self.ledger.lend(Message::request(tag, job, self.layout));
-        let outgoing = Outgoing { message, carrier: job.carrier, since };
+        let outgoing = Outgoing { message, transfer_kind: job.transfer_kind, since };
         match self.core.send(outgoing, &self.cx) {
             Ok(()) => {}
             Err(Refusal::Failed(message, outcome)) => self.ledger.finalize(message, outcome),
@@ -230,13 +230,13 @@ impl End {
         if self.core.wake_at() > self.cx.now {
             return false;
         }
-        while let Some(chore) = self.core.next_chore(&self.cx) {
-            match chore {
-                Chore::Dial(_) => {}
-                Chore::Established(agreement) => {
+        while let Some(work) = self.core.next_work(&self.cx) {
+            match work {
+                ConnWork::Resolve(_) => {}
+                ConnWork::Established(agreement) => {
                     assert_eq!(self.agreement.replace(agreement), None, "established twice");
                 }
-                Chore::Teardown => {
+                ConnWork::Teardown => {
                     let ending = driver::tear_down(&mut self.core, &self.cx);
                     (self.cause, self.flushed) = (Some(ending.cause), ending.flushed);
                 }
@@ -267,14 +267,14 @@ impl End {
         }
     }
 
-    fn answer(&mut self, Delivery { header, carrier, ticket }: Delivery) {
+    fn answer(&mut self, Delivery { header, transfer_kind, token }: Delivery) {
         let (mut tag, mut len) = Job::read(&header);
         if self.ledger.peer_lies {
             (tag, len) = (self.new_tag(), len.map(|len| len.min(GUARDED_BUFFER)));
         }
         let message =
-            len.map(|len| self.ledger.lend(Message::answer(tag, carrier, len, self.layout)));
-        if let Some((message, outcome)) = self.core.answer(ticket, message, &self.cx) {
+            len.map(|len| self.ledger.lend(Message::answer(tag, transfer_kind, len, self.layout)));
+        if let Some((message, outcome)) = self.core.answer(token, message, &self.cx) {
             self.ledger.finalize(message, outcome);
         }
     }

@@ -8,7 +8,7 @@ use std::{
     sync::LazyLock,
 };
 
-use proto::{wire::Header, Carrier, Role};
+use proto::{wire::Header, TransferKind, Role};
 
 use crate::{driver::Dma, report::require, Rng};
 
@@ -56,7 +56,7 @@ pub enum Layout {
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
     /// How it goes.
-    pub carrier: Carrier,
+    pub transfer_kind: TransferKind,
     /// The size of the sender's buffer.
     pub len: u32,
     /// The size of the receiver's buffer, or none if nothing matches.
@@ -65,23 +65,23 @@ pub struct Job {
 
 impl Job {
     /// A job that the receiver matches in full.
-    pub fn new(carrier: Carrier, len: u32) -> Self {
-        Self { carrier, len, matched: Some(len) }
+    pub fn new(transfer_kind: TransferKind, len: u32) -> Self {
+        Self { transfer_kind, len, matched: Some(len) }
     }
 
     /// An IMMEDIATE.
     pub fn immediate(len: u32) -> Self {
-        Self::new(Carrier::Immediate, len)
+        Self::new(TransferKind::Immediate, len)
     }
 
     /// A PUT by RDMA.
     pub fn put(len: u32) -> Self {
-        Self::new(Carrier::Put, len)
+        Self::new(TransferKind::Put, len)
     }
 
     /// A GET by RDMA.
     pub fn get(len: u32) -> Self {
-        Self::new(Carrier::Get, len)
+        Self::new(TransferKind::Get, len)
     }
 
     /// The same job with another buffer at the receiver.
@@ -91,7 +91,7 @@ impl Job {
 
     /// Its LNet header.
     pub fn header(&self, tag: Tag) -> Header {
-        let (operation, len) = if self.carrier == Carrier::Get { (2, 0) } else { (1, self.len) };
+        let (operation, len) = if self.transfer_kind == TransferKind::Get { (2, 0) } else { (1, self.len) };
         let mut bytes = [0; Header::LEN];
         for (at, word) in
             [(24, operation), (28, len), (32, tag), (36, self.matched.unwrap_or(DROP))]
@@ -153,13 +153,13 @@ impl Message {
 
     /// The sender's buffer for `job`.
     pub fn request(tag: Tag, job: Job, layout: Layout) -> Self {
-        let role = if job.carrier == Carrier::Get { Role::Sink } else { Role::Source };
+        let role = if job.transfer_kind == TransferKind::Get { Role::Sink } else { Role::Source };
         Self::new(tag, job.header(tag), role, job.len, layout)
     }
 
-    /// The receiver's buffer for a job that came by `carrier`.
-    pub(crate) fn answer(tag: Tag, carrier: Carrier, len: u32, layout: Layout) -> Self {
-        let role = if carrier == Carrier::Get { Role::Source } else { Role::Sink };
+    /// The receiver's buffer for a job that came by `transfer_kind`.
+    pub(crate) fn answer(tag: Tag, transfer_kind: TransferKind, len: u32, layout: Layout) -> Self {
+        let role = if transfer_kind == TransferKind::Get { Role::Source } else { Role::Sink };
         Self::new(tag, Header([0; Header::LEN]), role, len, layout)
     }
 

@@ -71,7 +71,7 @@ impl Pen {
     }
 
     /// A CONNREQ or CONNACK.
-    pub fn greeting(&self, kind: u8, depth: u16, fragments: u16, size: u32) -> Vec<u8> {
+    pub fn private_data(&self, kind: u8, depth: u16, fragments: u16, size: u32) -> Vec<u8> {
         let fields = [(depth.into(), 2), (fragments.into(), 2), (size.into(), 4)];
         self.message(kind, &[&self.fields(&fields)])
     }

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use proto::{
-    wire::{Fragment, Window},
+    wire::{Fragment, RemoteBuf},
     CmEvent,
 };
 
@@ -27,7 +27,7 @@ struct Puppet {
 }
 
 impl Remote for Puppet {
-    fn on_write(&mut self, to: Window, bytes: &[u8]) -> Response {
+    fn on_write(&mut self, to: RemoteBuf, bytes: &[u8]) -> Response {
         assert_eq!(to.key, KEY, "wrong key");
         let (fragment, memory) = (self.sink.iter_mut())
             .rfind(|(fragment, _)| fragment.address <= to.fragment.address)
@@ -66,7 +66,7 @@ impl Script {
 
     /// Connected by a peer that offers `depth` and `fragments`.
     pub fn connect(config: Config, pen: Pen, depth: u16, fragments: u16) -> Self {
-        let request = pen.greeting(kind::CONNREQ, depth, fragments, 4096);
+        let request = pen.private_data(kind::CONNREQ, depth, fragments, 4096);
         let (mut end, _) = End::listener(config, &request);
         end.event(CmEvent::Established(&[]));
         let mut script = Self { end, pen, puppet: Puppet::default() };
@@ -156,7 +156,7 @@ impl Script {
         let (key, len) = (field(message, at, 4) as u32, field(message, at + 8, 4) as u32);
         assert!(bytes.len() <= len as usize, "the sink is too small");
         let fragment = Fragment { address: field(message, at + 12, 8), len: bytes.len() as u32 };
-        self.end.queue_pair().borrow_mut().on_write(Window { key, fragment }, bytes)
+        self.end.queue_pair().borrow_mut().on_write(RemoteBuf { key, fragment }, bytes)
     }
 }
 

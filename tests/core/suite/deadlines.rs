@@ -111,7 +111,7 @@ fn resolution_gets_five_seconds_and_the_handshake_a_quarter_of_the_timeout() {
 
 #[test]
 fn a_listener_gives_up_on_a_dialler_that_vanishes() {
-    let request = Pen::new(A, B).greeting(CONNREQ, 8, 256, 4096);
+    let request = Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096);
     let (mut end, _) = End::listener(Config::depth(8), &request);
     end.cx.now.0 += 13_000;
     end.work();

@@ -3,12 +3,12 @@
 //! The simulated devices refuse what the real ones do. The core never asks them to.
 
 use proto::{
-    wire::{Fragment, Window},
-    Errno, Key, WcStatus,
+    wire::{Fragment, RemoteBuf},
+    Errno, MrState, WcStatus,
 };
 use sim::{findings, verbs::*, Job, Layout, Message};
 
-const CAPACITY: Capacity = Capacity { send_queue: 4, receive_queue: 2, completions: 6, gather: 1 };
+const CAPACITY: Capacity = Capacity { send_queue: 4, receive_queue: 2, completions: 6, max_sge: 1 };
 
 /// A device with a region that is loaded with a sink.
 struct Bench {
@@ -49,8 +49,8 @@ impl Bench {
         std::iter::from_fn(|| self.queue_pair.poll(Queue::Send)).find_map(failure).unwrap_or("ok")
     }
 
-    fn window(&self, skip: u64, len: u32) -> Window {
-        Window { key: self.key, fragment: Fragment { address: self.runs[0].address + skip, len } }
+    fn window(&self, skip: u64, len: u32) -> RemoteBuf {
+        RemoteBuf { key: self.key, fragment: Fragment { address: self.runs[0].address + skip, len } }
     }
 }
 
@@ -83,7 +83,7 @@ fn an_invalidation_overtakes_a_write_unless_it_is_fenced() {
         let chain =
             [Work::Register(key, false), Work::Write(vec![window], window), Work::Invalidate(key)];
         assert_eq!(bench.run(&chain, Response::Ack), expected);
-        assert_eq!(bench.nic.borrow().state(key), Some(Key::Free(key)));
+        assert_eq!(bench.nic.borrow().state(key), Some(MrState::Free(key)));
     }
 }
 

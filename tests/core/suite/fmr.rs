@@ -2,7 +2,7 @@
 
 //! The FMR pool.
 
-use proto::{DirtyRegions, FmrPolicy};
+use proto::{DirtyMrs, FmrPolicy};
 use sim::{Config, Heap, Job, Layout, Pair};
 
 use crate::SENT;
@@ -55,7 +55,7 @@ fn a_failed_transfer_flushes_the_pool() {
 #[test]
 fn a_full_pool_gives_up_its_oldest_region() {
     let policy = FmrPolicy { size: 3, ..POLICY };
-    let mut dirty = DirtyRegions::<char, Heap>::default();
+    let mut dirty = DirtyMrs::<char, Heap>::default();
     for (region, fingerprint) in [('a', 1), ('b', 2), ('c', 3)] {
         assert_eq!(dirty.evict(&policy), None);
         assert_eq!(dirty.keep(region, fingerprint, &policy), Ok(false));
@@ -71,7 +71,7 @@ fn a_full_pool_gives_up_its_oldest_region() {
 #[test]
 fn regions_kept_during_a_flush_wait_for_the_next() {
     let policy = FmrPolicy { flush_trigger: 2, ..POLICY };
-    let mut dirty = DirtyRegions::<char, Heap>::default();
+    let mut dirty = DirtyMrs::<char, Heap>::default();
     assert_eq!((dirty.flush(), dirty.is_due()), (false, false));
     let started = [('a', 1), ('b', 2), ('c', 3)].map(|(name, at)| dirty.keep(name, at, &policy));
     assert_eq!((started, dirty.count()), ([Ok(false), Ok(true), Ok(false)], 3));

@@ -64,11 +64,11 @@ fn a_big_endian_peer_is_understood() {
 fn a_mebibyte_moves_each_way_whatever_the_peers_fragments() {
     // 16 and 17 are what 64 KiB pages make of 1 MiB.
     for count in [1, 16, 17, 32, 256, 257] {
-        for (layout, gather, sends) in
+        for (layout, max_sge, sends) in
             [(Layout::Pages(2048), 2, 8), (Layout::Gaps(4000), 1, 1), (Layout::Gaps(1000), 2, 16)]
         {
             let mut config = Config::depth(8);
-            (config.cx.gather, config.settings.concurrent_sends) = (gather, sends);
+            (config.cx.max_sge, config.settings.concurrent_sends) = (max_sge, sends);
             let mut script = Script::connect(config, Pen::new(A, B), 8, count as u16);
             script.end.layout = layout;
             exchange_everything(&mut script, count);

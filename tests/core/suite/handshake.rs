@@ -3,7 +3,7 @@
 //! Negotiation, from both sides.
 
 use proto::{
-    handshake::{Denial, Objection, Offer, Request, Terms},
+    handshake::{Rejection, RejectCause, Offer, Request, ConnParams},
     options::Settings,
     wire::{ByteOrder, Endpoint, Kind, Malformed, Parameters, Reason, Reject, Version},
     Cause, CmEvent, Nid, Violation,
@@ -13,8 +13,8 @@ use sim::{
     settings, Config, End, A, B,
 };
 
-fn judge(request: &[u8]) -> Result<Terms, Denial> {
-    Ok(Request::parse(request, 1023, true)?.judge(B, &settings(32))?.terms)
+fn judge(request: &[u8]) -> Result<ConnParams, Rejection> {
+    Ok(Request::parse(request, 1023, true)?.judge(B, &settings(32))?.params)
 }
 
 fn reason(request: &[u8]) -> u8 {
@@ -39,7 +39,7 @@ fn answered(event: CmEvent<'_>) -> End {
 fn the_request_offers_peer_credits_and_256_fragments() {
     let request = End::dialler(Config::depth(32)).request().unwrap();
     let pen = Pen { order: ByteOrder::NATIVE, ..Pen::new(A, Endpoint { incarnation: 0, ..B }) };
-    assert_eq!(request[..], pen.greeting(CONNREQ, 32, 256, 4096));
+    assert_eq!(request[..], pen.private_data(CONNREQ, 32, 256, 4096));
 }
 
 #[test]
@@ -49,10 +49,10 @@ fn the_acceptance_echoes_any_offer_within_the_limits() {
     {
         for order in [ByteOrder::Little, ByteOrder::Big] {
             let request =
-                Pen { order, version, ..Pen::new(A, B) }.greeting(CONNREQ, depth, fragments, 4096);
+                Pen { order, version, ..Pen::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
             let (_, answer) = End::listener(Config::depth(32), &request);
             let pen = Pen { order: ByteOrder::NATIVE, version, ..Pen::new(B, A) };
-            assert_eq!(answer.unwrap()[..], pen.greeting(CONNACK, depth, fragments, 4096));
+            assert_eq!(answer.unwrap()[..], pen.private_data(CONNACK, depth, fragments, 4096));
         }
     }
 }
@@ -60,8 +60,8 @@ fn the_acceptance_echoes_any_offer_within_the_limits() {
 #[test]
 fn an_offer_beyond_the_limits_is_told_the_limits() {
     for (depth, fragments, why) in [(33, 256, 7), (264, 256, 7), (32, 258, 6), (33, 258, 7)] {
-        let denial = judge(&Pen::new(A, B).greeting(CONNREQ, depth, fragments, 4096)).unwrap_err();
-        assert_eq!(denial.reject, reject(why, 32, 257));
+        let rejection = judge(&Pen::new(A, B).private_data(CONNREQ, depth, fragments, 4096)).unwrap_err();
+        assert_eq!(rejection.reject, reject(why, 32, 257));
     }
 }
 
@@ -72,13 +72,13 @@ fn a_request_that_no_retry_can_mend_is_fatal() {
     for request in [
         vec![],
         [&b"cirE"[..], &[0; 52]].concat(),
-        pen.greeting(CONNREQ, 8, 256, 4096)[..55].to_vec(),
-        Pen { version: 0x13, ..pen }.greeting(CONNREQ, 8, 256, 4096),
-        Pen::new(stranger, B).greeting(CONNREQ, 8, 256, 4096),
-        pen.greeting(CONNACK, 8, 256, 4096),
-        pen.greeting(CONNREQ, 0, 256, 4096),
-        pen.greeting(CONNREQ, 8, 0, 4096),
-        pen.greeting(CONNREQ, 32, 257, 4097),
+        pen.private_data(CONNREQ, 8, 256, 4096)[..55].to_vec(),
+        Pen { version: 0x13, ..pen }.private_data(CONNREQ, 8, 256, 4096),
+        Pen::new(stranger, B).private_data(CONNREQ, 8, 256, 4096),
+        pen.private_data(CONNACK, 8, 256, 4096),
+        pen.private_data(CONNREQ, 0, 256, 4096),
+        pen.private_data(CONNREQ, 8, 0, 4096),
+        pen.private_data(CONNREQ, 32, 257, 4097),
     ] {
         assert_eq!(reason(&request), 3, "{request:x?}");
     }
@@ -88,7 +88,7 @@ fn a_request_that_no_retry_can_mend_is_fatal() {
 fn a_version_1_mismatch_is_fatal_in_version_1() {
     for (depth, fragments) in [(2, 256), (16, 256), (8, 258)] {
         let request =
-            Pen { version: 0x11, ..Pen::new(A, B) }.greeting(CONNREQ, depth, fragments, 4096);
+            Pen { version: 0x11, ..Pen::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
         let Reject { version, reason, .. } = judge(&request).unwrap_err().reject;
         assert_eq!((version, reason), (Version::V1, Reason(3)));
     }
@@ -96,22 +96,22 @@ fn a_version_1_mismatch_is_fatal_in_version_1() {
 
 #[test]
 fn a_request_for_an_old_incarnation_is_told_the_new_one() {
-    let request = Pen::new(A, Endpoint { incarnation: 7, ..B }).greeting(CONNREQ, 8, 256, 4096);
+    let request = Pen::new(A, Endpoint { incarnation: 7, ..B }).private_data(CONNREQ, 8, 256, 4096);
     assert_eq!(judge(&request).unwrap_err().reject, reject(5, 32, 257));
 }
 
 #[test]
 fn an_unprivileged_port_is_refused_only_on_request() {
-    let request = Pen::new(A, B).greeting(CONNREQ, 8, 256, 4096);
+    let request = Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096);
     assert_eq!(Request::parse(&request, 1024, true).unwrap_err().reject.reason, Reason(3));
     assert_eq!(Request::parse(&request, 1024, false).unwrap().target(), B.nid);
 }
 
 #[test]
 fn local_objections_have_their_own_reasons() {
-    let request = Request::parse(&Pen::new(A, B).greeting(CONNREQ, 8, 256, 4096), 0, true).unwrap();
-    let objections = [Objection::NotReady, Objection::NoResources, Objection::UnknownNid(B.nid)];
-    assert_eq!(objections.map(|objection| request.deny(objection).reject.reason.0), [9, 2, 3]);
+    let request = Request::parse(&Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096), 0, true).unwrap();
+    let objections = [RejectCause::NotReady, RejectCause::NoResources, RejectCause::UnknownNid(B.nid)];
+    assert_eq!(objections.map(|cause| request.reject(cause).reject.reason.0), [9, 2, 3]);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn only_race_stale_and_incompatible_are_retried_unchanged() {
 #[test]
 fn depth_is_negotiated_only_downwards() {
     let after =
-        |depth| Offer::new(&settings(32)).after(&reject(7, depth, 257)).map(|o| o.terms.depth);
+        |depth| Offer::new(&settings(32)).after(&reject(7, depth, 257)).map(|o| o.params.depth);
     assert_eq!([0, 1, 31, 32, 33, 264].map(after), [None, Some(1), Some(31), None, None, None]);
 }
 
@@ -135,7 +135,7 @@ fn fragments_are_negotiated_either_way_but_once() {
     let offer = Offer::new(&Settings { fragments: 32, ..settings(8) });
     for wanted in [16, 256, 257] {
         let second = offer.after(&reject(6, 8, wanted)).unwrap();
-        assert_eq!(second.terms, Terms { fragments: wanted, ..offer.terms });
+        assert_eq!(second.params, ConnParams { fragments: wanted, ..offer.params });
         assert_eq!(second.after(&reject(6, 8, 8)), None);
     }
     assert_eq!([0, 32, 258].map(|wanted| offer.after(&reject(6, 8, wanted))), [None; 3]);
@@ -146,19 +146,19 @@ fn a_version_1_listener_is_redialled_in_version_1_at_depth_8() {
     let old = |reason| Reject { version: Version::V1, ..reject(reason, 0, 0) };
     for reason in [1, 3, 4, 5] {
         let second = Offer::new(&settings(32)).after(&old(reason)).unwrap();
-        assert_eq!((second.terms.version, second.terms.depth), (Version::V1, 8));
+        assert_eq!((second.params.version, second.params.depth), (Version::V1, 8));
         assert_eq!(second.after(&old(3)), None);
     }
 }
 
 #[test]
 fn a_dialler_takes_a_lower_grant_in_a_padded_swapped_acceptance() {
-    let mut answer = Pen { order: ByteOrder::Big, ..Pen::new(B, A) }.greeting(CONNACK, 5, 16, 4096);
+    let mut answer = Pen { order: ByteOrder::Big, ..Pen::new(B, A) }.private_data(CONNACK, 5, 16, 4096);
     answer.resize(196, 0);
     let end = answered(CmEvent::Established(&answer));
     assert_eq!(
-        end.agreement.unwrap().terms,
-        Terms { version: Version::V2, depth: 5, fragments: 16 }
+        end.agreement.unwrap().params,
+        ConnParams { version: Version::V2, depth: 5, fragments: 16 }
     );
     assert_eq!((end.agreement.unwrap().peer, end.balance().ours), (B, 5));
 }
@@ -166,14 +166,14 @@ fn a_dialler_takes_a_lower_grant_in_a_padded_swapped_acceptance() {
 #[test]
 fn a_bad_acceptance_ends_the_attempt() {
     let pen = Pen::new(B, A);
-    let fine = |pen: Pen| pen.greeting(CONNACK, 8, 256, 4096);
+    let fine = |pen: Pen| pen.private_data(CONNACK, 8, 256, 4096);
     let grant = |depth, fragments, message_size| {
         let violation = Violation::Grant(Parameters { depth, fragments, message_size });
-        (pen.greeting(CONNACK, depth, fragments, message_size), violation)
+        (pen.private_data(CONNACK, depth, fragments, message_size), violation)
     };
     for (answer, violation) in [
         (vec![], Violation::Malformed(Malformed::Truncated)),
-        (pen.greeting(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
+        (pen.private_data(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
         (fine(Pen { version: 0x11, ..pen }), Violation::Version(Version::V1)),
         (fine(Pen::new(B, Endpoint { incarnation: 0, ..A })), Violation::Misaddressed),
         (fine(Pen::new(B, Endpoint { nid: B.nid, ..A })), Violation::Misaddressed),
@@ -220,14 +220,14 @@ fn the_cksum_option_covers_the_handshake() {
 
 #[test]
 fn a_shortage_is_refused_in_the_callers_version_and_only_haggling_is_routine() {
-    use Objection::*;
-    let greeting = Pen { version: 0x11, ..Pen::new(A, B) }.greeting(CONNREQ, 8, 256, 4096);
-    let request = Request::parse(&greeting, 0, true).unwrap();
-    let rejects = [CallerFull, AddressFull, NotReady].map(|why| request.deny(why).reject);
+    use RejectCause::*;
+    let private_data = Pen { version: 0x11, ..Pen::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
+    let request = Request::parse(&private_data, 0, true).unwrap();
+    let rejects = [RemoteFull, AddressFull, NotReady].map(|why| request.reject(why).reject);
     assert_eq!(
         rejects.map(|reject| (reject.version, reject.reason.0, reject.limits.message_size)),
         [(Version::V1, 2, 4096), (Version::V1, 2, 4096), (Version::V2, 9, 4096)]
     );
-    assert_eq!([NotReady, Stale, Depth, Fragments].map(Objection::is_routine), [true; 4]);
-    assert_eq!([NoResources, CallerFull, Unprivileged(1)].map(Objection::is_routine), [false; 3]);
+    assert_eq!([NotReady, Stale, Depth, Fragments].map(RejectCause::is_routine), [true; 4]);
+    assert_eq!([NoResources, RemoteFull, Unprivileged(1)].map(RejectCause::is_routine), [false; 3]);
 }

@@ -5,7 +5,7 @@
 
 use proto::{
     wire::{Endpoint, Kind},
-    Cause, CmEvent, Errno, Health, Key, Violation,
+    Cause, CmEvent, Errno, Health, MrState, Violation,
 };
 use sim::{
     pattern,
@@ -63,11 +63,11 @@ fn the_mark_replaces_the_top_of_the_incarnation() {
 fn greetings_differ_in_nothing_but_the_incarnation() {
     let [mut plain, mut marked] = [false, true].map(|invites| {
         let config = config(invites, Profile::STRICT);
-        let request = Pen::new(A, Endpoint { incarnation: 0, ..B }).greeting(CONNREQ, 8, 256, 4096);
+        let request = Pen::new(A, Endpoint { incarnation: 0, ..B }).private_data(CONNREQ, 8, 256, 4096);
         [End::dialler(config).request().unwrap(), End::listener(config, &request).1.unwrap()]
     });
     assert_ne!(plain, marked);
-    plain.iter_mut().chain(&mut marked).for_each(|greeting| greeting[24..32].fill(0));
+    plain.iter_mut().chain(&mut marked).for_each(|private_data| private_data[24..32].fill(0));
     assert_eq!(plain, marked);
 }
 
@@ -101,7 +101,7 @@ fn no_value_of_the_credit_byte_in_a_greeting_invites_it() {
         let mut dialler = End::dialler(inviting());
         dialler.request();
         let pen = Pen { credits: flags, ..Pen::new(B, inviting().endpoint(A)) };
-        dialler.event(CmEvent::Established(&pen.greeting(CONNACK, 8, 256, 4096)));
+        dialler.event(CmEvent::Established(&pen.private_data(CONNACK, 8, 256, 4096)));
         assert!(dialler.core.is_established() && !dialler.core.status().invalidates_remotely);
     }
 }
@@ -172,7 +172,7 @@ fn a_retransmission_that_reopens_a_sink_is_followed_by_an_invalidation() {
     script.invalidate(&done, key);
     script.end.poll(Queue::Receive);
     script.end.queue_pair().borrow_mut().retransmit();
-    assert_eq!(script.end.link().nic().state(key), Some(Key::Valid(key)));
+    assert_eq!(script.end.link().nic().state(key), Some(MrState::Valid(key)));
     script.settle();
     assert_eq!((script.end.outcome(tag), invalidations(&mut script.end)), (received(0), [1, 1]));
 }

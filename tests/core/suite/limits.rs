@@ -3,7 +3,7 @@
 //! How much a peer can make a node hold.
 
 use proto::{
-    handshake::Objection::*,
+    handshake::RejectCause::*,
     limits::{admit, afford, buffer_bytes},
     Errno, Health,
 };
@@ -17,7 +17,7 @@ use crate::{failed, received};
 #[test]
 fn callers_and_addresses_have_a_limit_each() {
     let verdicts = [(255, 131_071), (256, 256), (0, 131_072)].map(|(own, all)| admit(own, all));
-    assert_eq!(verdicts, [Ok(()), Err(CallerFull), Err(AddressFull)]);
+    assert_eq!(verdicts, [Ok(()), Err(RemoteFull), Err(AddressFull)]);
 }
 
 #[test]

@@ -3,11 +3,11 @@
 //! When to dial, when to give up, and what to tell LNet and the administrator.
 
 use proto::{
-    handshake::{Agreement, Offer, Terms},
+    handshake::{Agreement, Offer, ConnParams},
     limits::BACKLOG,
     options::Settings,
     wire::Endpoint,
-    Carrier, Cause, Context, Dial, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
+    TransferKind, Cause, Context, Attempt, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
     Verdict, Violation,
 };
 use sim::{settings, Heap, A, B, CONTEXT};
@@ -30,24 +30,24 @@ impl Rig {
         Self { peer: Default::default(), settings, cx: CONTEXT, added: 0 }
     }
 
-    fn add(&mut self, dialled: bool) -> u32 {
-        self.peer.add(self.added, dialled).unwrap();
+    fn add(&mut self, active: bool) -> u32 {
+        self.peer.add(self.added, active).unwrap();
         self.added += 1;
         self.added - 1
     }
 
-    fn send(&mut self) -> Vec<Dial> {
-        let dials: Vec<_> = self.peer.dials(self.cx.now, &self.settings, &self.cx).collect();
-        dials.iter().for_each(|_| _ = self.add(true));
-        let outgoing = Outgoing { message: (), carrier: Carrier::Immediate, since: self.cx.now };
+    fn send(&mut self) -> Vec<Attempt> {
+        let attempts: Vec<_> = self.peer.attempts(self.cx.now, &self.settings, &self.cx).collect();
+        attempts.iter().for_each(|_| _ = self.add(true));
+        let outgoing = Outgoing { message: (), transfer_kind: TransferKind::Immediate, since: self.cx.now };
         assert!(self.peer.hold(outgoing).is_ok());
-        dials
+        attempts
     }
 
     /// Returns whether the peer is back, the connections superseded, and the messages let go.
     fn establish(&mut self, connection: u32, incarnation: u64) -> (bool, Vec<u32>, usize) {
-        let terms = Offer::new(&self.settings).terms;
-        let agreement = Agreement { local: A, peer: Endpoint { incarnation, ..B }, terms };
+        let params = Offer::new(&self.settings).params;
+        let agreement = Agreement { local: A, peer: Endpoint { incarnation, ..B }, params };
         let mut old = Vec::new();
         let back = self.peer.established(&connection, &agreement, |c| old.push(*c));
         (back, old, count(self.peer.take_waiting()))
@@ -55,7 +55,7 @@ impl Rig {
 
     fn end(&mut self, connection: u32, cause: Cause) -> Verdict<(), Heap> {
         let verdict = self.peer.ended(&connection, &cause, &self.settings, &self.cx);
-        verdict.redial.inspect(|_| _ = self.add(true));
+        verdict.reconnect.inspect(|_| _ = self.add(true));
         verdict
     }
 
@@ -96,7 +96,7 @@ fn conns_per_peer_are_dialled_once_and_used_in_turn() {
     assert_eq!(rig.routes(5), [0, 1, 2, 3, 4]);
     rig.peer.closing(&2);
     assert_eq!(rig.routes(4), [0, 1, 3, 4]);
-    assert_eq!(rig.end(2, BROKEN).redial, None);
+    assert_eq!(rig.end(2, BROKEN).reconnect, None);
 }
 
 #[test]
@@ -104,8 +104,8 @@ fn waiting_messages_survive_a_negotiation_on_every_connection() {
     let mut rig = Rig::new(4);
     for (connection, dial) in (0..).zip(rig.send()) {
         let verdict = rig.end(connection, Cause::Rejected(reject(7, 8, 257), dial.offer));
-        let redial = verdict.redial.unwrap();
-        assert_eq!((redial.offer.terms.depth, redial.not_before), (8, CONTEXT.now));
+        let reconnect = verdict.reconnect.unwrap();
+        assert_eq!((reconnect.offer.params.depth, reconnect.not_before), (8, CONTEXT.now));
         assert_eq!(
             (verdict.report, verdict.down, count(verdict.failed)),
             (Report::Nothing, false, 0)
@@ -118,7 +118,7 @@ fn waiting_messages_survive_a_negotiation_on_every_connection() {
 fn a_stale_queue_pair_is_retried() {
     let mut rig = Rig::new(1);
     let dial = rig.send()[0];
-    assert_eq!(rig.end(0, Cause::StaleQueuePair).redial, Some(dial));
+    assert_eq!(rig.end(0, Cause::StaleQueuePair).reconnect, Some(dial));
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn fault_22_endless_rejects_slow_down_and_end_at_the_deadline() {
         let mut pauses = Vec::new();
         let verdict = loop {
             let verdict = rig.end(rig.added - 1, cause);
-            let Some(dial) = verdict.redial else { break verdict };
+            let Some(dial) = verdict.reconnect else { break verdict };
             pauses.push(dial.not_before.millis_since(rig.cx.now));
             rig.cx.now = dial.not_before;
             assert!(pauses.len() < 70 && rig.peer.connections().count() == 1);
@@ -148,7 +148,7 @@ fn fault_21_a_lost_race_leaves_the_messages_to_the_peers_attempt() {
     let offer = rig.send()[0].offer;
     let theirs = rig.add(false);
     let verdict = rig.end(0, Cause::Rejected(reject(1, 0, 0), offer));
-    assert_eq!((verdict.redial, verdict.report, verdict.down), (None, Report::Nothing, false));
+    assert_eq!((verdict.reconnect, verdict.report, verdict.down), (None, Report::Nothing, false));
     assert_eq!(rig.establish(theirs, 1).2, 1);
 }
 
@@ -212,7 +212,7 @@ fn a_failed_attempt_blames_the_right_party() {
         let mut rig = Rig::new(1);
         rig.send();
         let verdict = rig.end(0, cause);
-        assert_eq!((verdict.redial, verdict.outcome), (None, Outcome::Failed(errno, health)));
+        assert_eq!((verdict.reconnect, verdict.outcome), (None, Outcome::Failed(errno, health)));
         assert_eq!(count(verdict.failed), 1, "{cause}");
     }
 }
@@ -220,7 +220,7 @@ fn a_failed_attempt_blames_the_right_party() {
 #[test]
 fn without_memory_a_message_is_handed_back() {
     let mut rig = Rig::new(1);
-    let outgoing = Outgoing { message: (), carrier: Carrier::Put, since: CONTEXT.now };
+    let outgoing = Outgoing { message: (), transfer_kind: TransferKind::Put, since: CONTEXT.now };
     Heap::allow(0);
     let refused =
         (rig.peer.hold(outgoing).err().map(|(_, why)| why), rig.peer.add(0, true).is_err());
@@ -246,19 +246,19 @@ fn handshakes_that_never_end_do_not_keep_a_message_past_its_deadline() {
 #[test]
 fn fault_16_later_connections_start_from_the_depth_that_worked() {
     let mut rig = Rig::new(1);
-    let terms = Terms { depth: 13, ..rig.send()[0].offer.terms };
-    rig.peer.established(&0, &Agreement { local: A, peer: B, terms }, |_| unreachable!());
+    let params = ConnParams { depth: 13, ..rig.send()[0].offer.params };
+    rig.peer.established(&0, &Agreement { local: A, peer: B, params }, |_| unreachable!());
     rig.peer.closing(&0);
-    assert_eq!(rig.send()[0].offer.terms, terms);
+    assert_eq!(rig.send()[0].offer.params, params);
     // With its last connection the peer is forgotten, as in C: it may come back with other limits.
     [0, 1].into_iter().for_each(|connection| _ = rig.end(connection, BROKEN));
-    assert_eq!(rig.send()[0].offer.terms.depth, 32);
+    assert_eq!(rig.send()[0].offer.params.depth, 32);
 }
 
 #[test]
 fn only_the_connection_that_came_up_is_used() {
     let mut rig = Rig::new(1);
-    let connections = [true, true, false, false].map(|dialled| rig.add(dialled));
+    let connections = [true, true, false, false].map(|active| rig.add(active));
     rig.establish(connections[1], 1);
     rig.establish(connections[3], 1);
     assert_eq!(rig.routes(4), [1, 1, 3, 3]);
@@ -364,17 +364,17 @@ fn with_no_message_waiting_only_prompt_retries_fill_up_conns_per_peer() {
     let mut rig = Rig::new(2);
     let race = Cause::Rejected(reject(1, 0, 0), rig.send()[0].offer);
     rig.establish(0, 1);
-    assert_eq!((1..100).find(|attempt| rig.end(*attempt, race).redial.is_none()), Some(13));
+    assert_eq!((1..100).find(|attempt| rig.end(*attempt, race).reconnect.is_none()), Some(13));
 
     let mut rig = Rig::new(2);
     let attempt = rig.add(true);
-    assert_eq!(rig.end(attempt, race).redial, None);
+    assert_eq!(rig.end(attempt, race).reconnect, None);
 }
 
 #[test]
 fn the_messages_that_wait_for_a_connection_are_limited() {
     let mut rig = Rig::new(1);
-    let outgoing = || Outgoing { message: (), carrier: Carrier::Put, since: CONTEXT.now };
+    let outgoing = || Outgoing { message: (), transfer_kind: TransferKind::Put, since: CONTEXT.now };
     let held = (0..BACKLOG + 5).filter(|_| rig.peer.hold(outgoing()).is_ok()).count();
     assert_eq!((held, rig.peer.waiting(), rig.peer.is_idle()), (4096, 4096, false));
     assert_eq!(rig.peer.hold(outgoing()).err().map(|(_, why)| why), Some(Errno::ENOBUFS));

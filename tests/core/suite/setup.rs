@@ -3,7 +3,7 @@
 //! Making a connection: queue sizes, and events in any state.
 
 use proto::{
-    wire::Version, Cause, Chore, CmEvent, CmStep, DeviceLimits, Errno, Outcome, Seconds, Stage,
+    wire::Version, Cause, ConnWork, CmEvent, CmStep, DeviceLimits, Errno, Outcome, Seconds, Stage,
     WcStatus,
 };
 use sim::{
@@ -24,13 +24,13 @@ fn deep(limits: Option<DeviceLimits>, real_limit: Option<u32>) -> Config {
 }
 
 fn limits(requests: u32, completions: u32) -> Option<DeviceLimits> {
-    Some(DeviceLimits { requests, completions, gather: 1 })
+    Some(DeviceLimits { requests, completions, max_sge: 1 })
 }
 
 /// Fills the connection, and returns the depth that both ends agreed.
 fn working_depth(mut pair: Pair) -> u8 {
-    let depth = pair.a.agreement.unwrap().terms.depth;
-    assert_eq!(pair.b.agreement.unwrap().terms.depth, depth);
+    let depth = pair.a.agreement.unwrap().params.depth;
+    assert_eq!(pair.b.agreement.unwrap().params.depth, depth);
     (pair.a.layout, pair.b.layout) = (Layout::Gaps(1000), Layout::Gaps(1000));
     let large = pair.a.send(Job::put(MIB));
     (0..200).for_each(|side| _ = pair.end(side % 2).send(Job::get(9000)));
@@ -61,7 +61,7 @@ fn fault_16_the_depth_steps_down_on_a_small_or_boastful_device_at_either_end() {
 #[test]
 fn fault_16_depth_2_is_the_last_that_is_tried() {
     assert_eq!(working_depth(Pair::connect(deep(None, Some(7)), deep(None, None))), 2);
-    let request = Pen::new(A, B).greeting(CONNREQ, 128, 256, 4096);
+    let request = Pen::new(A, B).private_data(CONNREQ, 128, 256, 4096);
     for (limits, real) in [(limits(6, 100), None), (None, Some(6))] {
         let mut dialler = End::dialler(deep(limits, real));
         let (listener, answer) = End::listener(deep(limits, real), &request);
@@ -84,7 +84,7 @@ fn a_receive_that_cannot_be_posted_ends_the_attempt() {
 
 #[test]
 fn fault_35_each_allocation_of_a_connect_may_fail() {
-    let answer = Pen::new(B, A).greeting(CONNACK, 8, 256, 4096);
+    let answer = Pen::new(B, A).private_data(CONNACK, 8, 256, 4096);
     let needed = (0..20).find(|allowed| {
         let mut end = End::dialler(Config::depth(8));
         Heap::allow(*allowed);
@@ -118,7 +118,7 @@ fn fault_24_data_that_overtakes_the_handshake_is_kept_in_order() {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Waiting,
-    Dialling(Stage),
+    Connecting(Stage),
     Accepting,
     Established,
     Closing,
@@ -127,15 +127,15 @@ enum State {
 
 fn reach(state: State, answer: &[u8]) -> End {
     if state == State::Accepting {
-        return End::listener(Config::depth(8), &Pen::new(A, B).greeting(CONNREQ, 8, 256, 4096)).0;
+        return End::listener(Config::depth(8), &Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096)).0;
     }
     let mut end = End::dialler(Config::depth(8));
     type Leave<'a> = &'a dyn Fn(&mut End);
     let steps: [(State, Leave<'_>); 6] = [
         (State::Waiting, &|end| _ = end.work()),
-        (State::Dialling(Stage::Address), &|end| _ = end.event(CmEvent::AddressResolved)),
-        (State::Dialling(Stage::Route), &|end| _ = end.event(CmEvent::RouteResolved)),
-        (State::Dialling(Stage::Handshake), &|end| {
+        (State::Connecting(Stage::Address), &|end| _ = end.event(CmEvent::AddressResolved)),
+        (State::Connecting(Stage::Route), &|end| _ = end.event(CmEvent::RouteResolved)),
+        (State::Connecting(Stage::Handshake), &|end| {
             end.event(CmEvent::Established(answer));
             end.send(Job::get(8192));
         }),
@@ -149,7 +149,7 @@ fn reach(state: State, answer: &[u8]) -> End {
 #[test]
 fn fault_25_any_event_in_any_state_advances_closes_or_changes_nothing() {
     use {CmEvent as E, State::*};
-    let answer = Pen::new(B, A).greeting(CONNACK, 8, 256, 4096);
+    let answer = Pen::new(B, A).private_data(CONNACK, 8, 256, 4096);
     let stages = [Stage::Address, Stage::Route, Stage::Handshake];
     let others = [
         E::AddressResolved,
@@ -162,16 +162,16 @@ fn fault_25_any_event_in_any_state_advances_closes_or_changes_nothing() {
     ];
     let events = [&others[..], &stages.map(|stage| E::Failed(stage, Errno::EIO))].concat();
     for state in
-        [&[Waiting, Accepting, Established, Closing, Closed][..], &stages.map(Dialling)].concat()
+        [&[Waiting, Accepting, Established, Closing, Closed][..], &stages.map(Connecting)].concat()
     {
         for &event in &events {
             let (advances, closes) = match (state, event) {
                 (Closing | Closed, _) => (false, true),
-                (Dialling(Stage::Address), E::AddressResolved)
-                | (Dialling(Stage::Route), E::RouteResolved)
-                | (Dialling(Stage::Handshake) | Accepting, E::Established(_)) => (true, false),
-                (Dialling(stage), E::Failed(failed, _)) => (false, stage == failed),
-                (Dialling(stage), E::Rejected(..)) => (false, stage == Stage::Handshake),
+                (Connecting(Stage::Address), E::AddressResolved)
+                | (Connecting(Stage::Route), E::RouteResolved)
+                | (Connecting(Stage::Handshake) | Accepting, E::Established(_)) => (true, false),
+                (Connecting(stage), E::Failed(failed, _)) => (false, stage == failed),
+                (Connecting(stage), E::Rejected(..)) => (false, stage == Stage::Handshake),
                 (Accepting, E::Failed(Stage::Handshake, _))
                 | (_, E::Rejected(..) | E::Unreachable(_) | E::Disconnected | E::DeviceRemoval) => {
                     (false, true)
@@ -218,7 +218,7 @@ fn the_error_behind_a_flush_is_the_cause() {
 fn an_address_is_asked_for_in_turns_for_five_seconds() {
     let mut end = End::dialler(Config::depth(8));
     for _ in 0..5 {
-        assert_eq!(end.core.next_chore(&end.cx), Some(Chore::Dial(Seconds(1))));
+        assert_eq!(end.core.next_work(&end.cx), Some(ConnWork::Resolve(Seconds(1))));
         end.cx.now.0 += 1000;
         end.event(CmEvent::Failed(Stage::Address, Errno::ETIMEDOUT));
     }
@@ -228,7 +228,7 @@ fn an_address_is_asked_for_in_turns_for_five_seconds() {
 
 #[test]
 fn version_1_is_not_agreed_at_a_depth_that_it_does_not_have() {
-    let request = Pen { version: 0x11, ..Pen::new(A, B) }.greeting(CONNREQ, 8, 256, 4096);
+    let request = Pen { version: 0x11, ..Pen::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
     for (limits, real) in [(limits(18, 100), None), (None, Some(18))] {
         let config = Config { version: Version::V1, ..deep(limits, real) };
         let config = Config { settings: sim::settings(8), ..config };
@@ -257,7 +257,7 @@ fn sends_are_given_up_before_depth() {
 fn fault_17_full_queues_are_flushed_without_overflow() {
     for profile in Profile::ALL {
         let mut config = Config { profile, ..deep(None, None) };
-        config.cx.gather = 1;
+        config.cx.max_sge = 1;
         let mut pair = Pair::connect(Config { settings: sim::settings(8), ..config }, config);
         (pair.b.layout, pair.b.link().region_limit) = (Layout::Gaps(1000), Some(0));
         let tags = [(); 8].map(|()| pair.a.send(Job::get(65_536)));

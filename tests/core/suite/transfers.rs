@@ -2,7 +2,7 @@
 
 //! IMMEDIATE, PUT and GET between two ends. The harness checks the bytes of every sink.
 
-use proto::{wire::Operation, Carrier, Errno, Health};
+use proto::{wire::Operation, TransferKind, Errno, Health};
 use sim::{
     pattern,
     raw::{field, kind::*},
@@ -31,8 +31,8 @@ fn move_both_ways(pair: &mut Pair, len: u32) {
 
 #[test]
 fn the_carrier_follows_size_memory_and_route() {
-    use {Carrier as C, Operation::*};
-    for (operation, len, gpu, routed, carrier) in [
+    use {TransferKind as C, Operation::*};
+    for (operation, len, gpu, routed, transfer_kind) in [
         (Put, 3976, false, false, C::Immediate),
         (Put, 3977, false, false, C::Put),
         (Reply, 3977, false, true, C::Put),
@@ -44,7 +44,7 @@ fn the_carrier_follows_size_memory_and_route() {
         (Get, MIB, true, true, C::Immediate),
         (Ack, 0, true, false, C::Immediate),
     ] {
-        assert_eq!(C::choose(operation, len, gpu, routed), carrier, "{operation:?} of {len}");
+        assert_eq!(C::choose(operation, len, gpu, routed), transfer_kind, "{operation:?} of {len}");
     }
 }
 
@@ -103,9 +103,9 @@ fn an_answer_larger_than_the_request_fails_at_both_ends() {
 fn fault_06_a_mebibyte_moves_from_257_pages_and_across_gaps() {
     let pages = [8, 2048, 4088].map(Layout::Pages);
     for layout in [&pages[..], &[Layout::Gaps(4000), Layout::Contiguous]].concat() {
-        for gather in [1, 2, 30] {
+        for max_sge in [1, 2, 30] {
             let mut config = Config::depth(2);
-            config.cx.gather = gather;
+            config.cx.max_sge = max_sge;
             let mut pair = Pair::connect(config, config);
             (pair.a.layout, pair.b.layout) = (layout, layout);
             move_both_ways(&mut pair, MIB);

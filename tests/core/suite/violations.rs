@@ -37,8 +37,8 @@ fn nonsense_and_handshakes_close_a_live_connection() {
     for (message, violation) in [
         (pen.message(0xd8, &[]), Violation::Malformed(Malformed::Kind(0xd8))),
         (pen.message(NOOP, &[&[0]])[..48].to_vec(), Violation::Malformed(Malformed::Truncated)),
-        (pen.greeting(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
-        (pen.greeting(CONNACK, 8, 256, 4096), Violation::Unexpected(Kind::ConnAck)),
+        (pen.private_data(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
+        (pen.private_data(CONNACK, 8, 256, 4096), Violation::Unexpected(Kind::ConnAck)),
     ] {
         closes(awaiting(Job::get(8192)).0, message, violation);
     }
@@ -138,7 +138,7 @@ fn an_operation_in_the_wrong_carrier_closes() {
         (pen.request(PUT_REQ, Job::get(8192).header(1), &[0; 8]), Kind::PutReq),
         (pen.request(IMMEDIATE, Header([9; 72]), &[]), Kind::Immediate),
     ] {
-        closes(Script::new(), message, Violation::WrongCarrier(kind));
+        closes(Script::new(), message, Violation::WrongKind(kind));
     }
 }
 

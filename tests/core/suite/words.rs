@@ -5,7 +5,7 @@
 use std::net::Ipv4Addr;
 
 use proto::{
-    handshake::{Objection, Offer, Request},
+    handshake::{RejectCause, Offer, Request},
     wire::{Kind, Malformed, Parameters, Version},
     Balance, Cause, Errno, Failure, Nid, Seconds, Stage, Verb, Violation, Wait, WcStatus,
 };
@@ -100,7 +100,7 @@ fn each_violation_says_what_was_sent() {
         ),
         (V::CreditsInvented(9), "back 9 credits, more than it held"),
         (V::UnknownCookie(Kind::GetDone), "a GET_DONE that answers nothing"),
-        (V::WrongCarrier(Kind::PutReq), "a PUT_REQ with another kind of LNet header"),
+        (V::WrongKind(Kind::PutReq), "a PUT_REQ with another kind of LNet header"),
         (V::Overlong(9), "a GET_DONE for 9 bytes, more than was asked for"),
         (V::Malformed(M::Truncated), "a truncated message"),
         (V::Malformed(M::Magic(0xabc)), "a message with magic 0x00000abc, not o2ib's"),
@@ -116,13 +116,13 @@ fn each_violation_says_what_was_sent() {
 
 #[test]
 fn each_denial_says_why() {
-    use Objection::*;
+    use RejectCause::*;
     let request = |depth, fragments| {
-        Request::parse(&Pen::new(A, B).greeting(CONNREQ, depth, fragments, 4096), 0, true).unwrap()
+        Request::parse(&Pen::new(A, B).private_data(CONNREQ, depth, fragments, 4096), 0, true).unwrap()
     };
     let judged = |depth, fragments| request(depth, fragments).judge(B, &settings(8)).unwrap_err();
-    let denied = |objection| request(8, 256).deny(objection);
-    for (denial, text) in [
+    let denied = |cause| request(8, 256).reject(cause);
+    for (rejection, text) in [
         (
             judged(32, 256),
             "it asked for depth 32, and peer_credits is 8 here; unless it steps \
@@ -146,10 +146,10 @@ fn each_denial_says_why() {
         (denied(NotReady), "the interface is starting or stopping"),
         (denied(Stale), "it asked for the interface as it was before a restart"),
         (denied(NoResources), "no memory or queues for another connection"),
-        (denied(CallerFull), "it has 256 connections already, which is the limit"),
+        (denied(RemoteFull), "it has 256 connections already, which is the limit"),
         (denied(AddressFull), "this address has 131072 already, which is the limit"),
     ] {
-        assert_eq!(denial.to_string(), text);
+        assert_eq!(rejection.to_string(), text);
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! Which failures have an excuse. One between two nodes that no fault has touched has none.
 
-use proto::{wire::Reason, Carrier, Cause, Errno, Failure, Health, Outcome, WcStatus};
+use proto::{wire::Reason, TransferKind, Cause, Errno, Failure, Health, Outcome, WcStatus};
 
 use crate::{
     report::{note, require},
@@ -31,7 +31,7 @@ pub(crate) fn ending(cause: &Cause, excused: bool, misled: bool) {
     match cause {
         Cause::Protocol(_) => require!(misled, "a correct peer was accused: {cause}"),
         Cause::Rejected(reject, _) if haggling.contains(&reject.reason) => {}
-        Cause::Rejected(reject, offer) if reject.version != offer.terms.version => {}
+        Cause::Rejected(reject, offer) if reject.version != offer.params.version => {}
         _ => require!(excused, "a connection between healthy nodes ended: {}", cause.word()),
     }
 }
@@ -39,9 +39,9 @@ pub(crate) fn ending(cause: &Cause, excused: bool, misled: bool) {
 /// Judges the outcomes of `job` at its sender and its receiver.
 pub(crate) fn outcomes(tag: Tag, job: Job, outcomes: [Option<Outcome>; 2], excused: bool) {
     let received = |received| Some(Outcome::Done { received });
-    let expected = match (job.carrier, job.matched) {
-        (Carrier::Get, None) => [Some(Outcome::Failed(Errno::ENODATA, Health::RemoteError)), None],
-        (Carrier::Get, Some(len)) => [received(len), received(0)],
+    let expected = match (job.transfer_kind, job.matched) {
+        (TransferKind::Get, None) => [Some(Outcome::Failed(Errno::ENODATA, Health::RemoteError)), None],
+        (TransferKind::Get, Some(len)) => [received(len), received(0)],
         (_, matched) => [received(0), matched.and_then(received)],
     };
     for (outcome, expected) in outcomes.into_iter().zip(expected) {

@@ -129,7 +129,7 @@ impl Cluster {
 
     pub(super) fn impersonate(&mut self, node: usize, claimed: usize, until: Micros) {
         let pen = Pen::new(endpoint(claimed, u64::MAX), endpoint(node, 0));
-        self.net.call(node, claimed, &pen.greeting(CONNREQ, 1, 256, 4096));
+        self.net.call(node, claimed, &pen.private_data(CONNREQ, 1, 256, 4096));
         if self.net.now + IMPOSTOR_PERIOD < until {
             self.net.schedule(IMPOSTOR_PERIOD, Event::Impostor { node, claimed, until });
         }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use proto::{wire::Header, Carrier, Instant, Outcome};
+use proto::{wire::Header, TransferKind, Instant, Outcome};
 
 use crate::{
     check::Ledger,
@@ -67,7 +67,7 @@ impl Host {
     }
 
     /// The buffer that a delivery matches, if any.
-    pub(crate) fn answer(&mut self, header: &Header, by: Carrier, now: Instant) -> Option<Message> {
+    pub(crate) fn answer(&mut self, header: &Header, by: TransferKind, now: Instant) -> Option<Message> {
         let (tag, len) = Job::read(header);
         let layout = self.next_layout(len?);
         note!("matches {tag}: {len:?}, {layout:?}");

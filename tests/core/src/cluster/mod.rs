@@ -15,7 +15,7 @@ pub(crate) use net::{Net, SocketId};
 
 use std::{fmt, mem};
 
-use proto::{wire::Endpoint, Carrier, CmEvent, Nid, Outcome};
+use proto::{wire::Endpoint, TransferKind, CmEvent, Nid, Outcome};
 
 use crate::{
     check::verdicts,
@@ -75,7 +75,7 @@ pub(crate) struct Env<'a> {
 
 /// A node's network driver.
 pub(crate) trait Driver {
-    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, carrier: Carrier);
+    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, transfer_kind: TransferKind);
     /// A connection request has come.
     fn call(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]);
     fn cm_event(&mut self, env: &mut Env<'_>, id: SocketId, event: CmEvent<'_>);
@@ -180,7 +180,7 @@ impl Cluster {
         self.act(from, |driver, env| {
             let message = env.host.start(to, job, env.net.clock());
             let tag = message.tag;
-            driver.send(env, to, message, job.carrier);
+            driver.send(env, to, message, job.transfer_kind);
             tag
         })
     }

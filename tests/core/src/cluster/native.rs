@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use proto::{
-    handshake::{Agreement, Denial, Objection, Request},
+    handshake::{Agreement, Rejection, RejectCause, Request},
     limits,
     wire::{ByteOrder, Endpoint},
-    Action, Carrier, Cause, Chore, CmEvent, CmStep, Context, Delivery, Dial, Errno, Health,
+    Action, TransferKind, Cause, ConnWork, CmEvent, CmStep, Context, Delivery, Attempt, Errno, Health,
     Instant, Outcome, Outgoing, Refusal, Report, Seconds,
 };
 
@@ -30,7 +30,7 @@ type Waiting = proto::Queue<Outgoing<Message>, Heap>;
 struct Connection {
     core: Core,
     peer: usize,
-    dialled: bool,
+    active: bool,
     refill_after: Instant,
     parked: usize,
     /// Whether it has had an acceptance that no listener sent.
@@ -93,7 +93,7 @@ impl Native {
         let cx = self.context(env);
         let Connection { core, refill_after, .. } = self.connection(id);
         let result = change(core, &cx);
-        let refill = if core.fabric().wants_refill() { *refill_after } else { Instant::NEVER };
+        let refill = if core.ops().wants_refill() { *refill_after } else { Instant::NEVER };
         env.net.wake(id, core.wake_at().min(refill));
         env.net.touch(id);
         result
@@ -131,11 +131,11 @@ impl Native {
     }
 
     fn answer(&mut self, env: &mut Env<'_>, id: SocketId, delivery: Delivery) {
-        let Delivery { header, carrier, ticket } = delivery;
-        let message = env.host.answer(&header, carrier, env.net.clock());
+        let Delivery { header, transfer_kind, token } = delivery;
+        let message = env.host.answer(&header, transfer_kind, env.net.clock());
         self.connection(id).parked -= 1;
         if let Some((message, outcome)) =
-            self.update(env, id, |core, cx| core.answer(ticket, message, cx))
+            self.update(env, id, |core, cx| core.answer(token, message, cx))
         {
             self.finish(env, message, outcome);
         }
@@ -146,7 +146,7 @@ impl Native {
         env.host.finalize(message, outcome, now);
         if let Some((to, job)) = env.host.resend(tag, outcome) {
             let message = env.host.start(to, job, now);
-            self.send(env, to, message, job.carrier);
+            self.send(env, to, message, job.transfer_kind);
         }
     }
 
@@ -162,9 +162,9 @@ impl Native {
             self.peer(to).closing(&id);
         }
         let (settings, cx) = (self.config.settings, self.context(env));
-        let mut dials = self.peer(to).dials(outgoing.since, &settings, &cx);
-        let refused = match dials.try_for_each(|dial| self.dial(env, to, dial)) {
-            Err(errno) if !self.peer(to).is_hopeful() => Some((outgoing, errno)),
+        let mut attempts = self.peer(to).attempts(outgoing.since, &settings, &cx);
+        let refused = match attempts.try_for_each(|dial| self.dial(env, to, dial)) {
+            Err(errno) if !self.peer(to).is_usable() => Some((outgoing, errno)),
             _ => self.peer(to).hold(outgoing).err(),
         };
         if let Some((outgoing, errno)) = refused {
@@ -172,11 +172,11 @@ impl Native {
         }
     }
 
-    fn dial(&mut self, env: &mut Env<'_>, to: usize, dial: Dial) -> Result<(), Errno> {
+    fn dial(&mut self, env: &mut Env<'_>, to: usize, dial: Attempt) -> Result<(), Errno> {
         let (id, local, settings) = (env.net.open(self.node, to), self.local, self.config.settings);
         let core = |link| Core::dial(link, local, endpoint(to, 0).nid, settings, dial);
         self.add_connection(id, to, true, core).inspect_err(|_| env.net.close(id))?;
-        note!("#{id}: dials node {to} with {:?}", dial.offer.terms);
+        note!("#{id}: dials node {to} with {:?}", dial.offer.params);
         self.update(env, id, |_, _| {});
         Ok(())
     }
@@ -185,7 +185,7 @@ impl Native {
         &mut self,
         id: SocketId,
         peer: usize,
-        dialled: bool,
+        active: bool,
         core: impl FnOnce(Link) -> Core,
     ) -> Result<(), Errno> {
         if self.stopping {
@@ -194,13 +194,13 @@ impl Native {
         if self.device_gone {
             return Err(Errno::ENETDOWN);
         }
-        self.peer(peer).add(id, dialled).map_err(|_| Errno::ENOMEM)?;
+        self.peer(peer).add(id, active).map_err(|_| Errno::ENOMEM)?;
         let mut link = Link::new(&self.pools);
         (link.number, link.fault) = (id, self.fault);
         let connection = Connection {
             core: core(link),
             peer,
-            dialled,
+            active,
             refill_after: Instant::AT_ONCE,
             parked: 0,
             misled: false,
@@ -210,28 +210,28 @@ impl Native {
         Ok(())
     }
 
-    fn admit(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]) -> Result<(), Denial> {
+    fn admit(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]) -> Result<(), Rejection> {
         let request = Request::parse(request, 1023, true)?;
         if self.stopping {
-            return Err(request.deny(Objection::NotReady));
+            return Err(request.reject(RejectCause::NotReady));
         }
         let (caller, settings, cx) = (env.net.peer_of(id), self.config.settings, self.context(env));
         let agreement = request.judge(self.local, &settings)?;
-        let seats = || self.connections.values().filter(|connection| !connection.dialled);
+        let seats = || self.connections.values().filter(|connection| !connection.active);
         let own = seats().filter(|connection| connection.peer == caller).count();
-        limits::admit(own as u32, seats().count() as u32).map_err(|why| request.deny(why))?;
+        limits::admit(own as u32, seats().count() as u32).map_err(|why| request.reject(why))?;
 
-        let no_resources = request.deny(Objection::NoResources);
-        let core = |link| Core::answer_call(link, agreement, settings, &cx);
+        let no_resources = request.reject(RejectCause::NoResources);
+        let core = |link| Core::passive(link, agreement, settings, &cx);
         self.add_connection(id, caller, false, core).map_err(|_| no_resources)?;
         let acceptance = self.update(env, id, driver::accept).ok_or(no_resources)?;
-        env.net.accept(id, self.connection(id).core.fabric().queue_pair().unwrap(), &acceptance);
+        env.net.accept(id, self.connection(id).core.ops().queue_pair().unwrap(), &acceptance);
         Ok(())
     }
 
     fn established(&mut self, env: &mut Env<'_>, id: SocketId, agreement: &Agreement) {
         let (node, mut superseded) = (self.connection(id).peer, Vec::new());
-        note!("#{id}: is up with node {node}: {:?}", agreement.terms);
+        note!("#{id}: is up with node {node}: {:?}", agreement.params);
         let back = self.peer(node).established(&id, agreement, |old| superseded.push(*old));
         require!(back == self.reported_lost.remove(&node), "a peer's return was misreported");
         for old in superseded {
@@ -254,7 +254,7 @@ impl Native {
         verdicts::ending(&cause, env.net.is_excused(self.node, node), misled);
 
         let mut verdict = self.peer(node).ended(&id, &cause, &settings, &cx);
-        if let Some(Err(errno)) = verdict.redial.map(|dial| self.dial(env, node, dial)) {
+        if let Some(Err(errno)) = verdict.reconnect.map(|dial| self.dial(env, node, dial)) {
             verdict.failed = self.peer(node).take_stranded();
             verdict.outcome = Outcome::Failed(errno, Health::LocalDropped);
         }
@@ -283,7 +283,7 @@ impl Native {
 
     fn refill(&mut self, env: &mut Env<'_>, id: SocketId) {
         let (now, connection) = (env.net.clock(), self.connection(id));
-        if now >= connection.refill_after && connection.core.fabric().take_refill() {
+        if now >= connection.refill_after && connection.core.ops().take_refill() {
             if !self.pools.borrow_mut().refill() {
                 self.connection(id).refill_after = now.after(REFILL_PAUSE);
             }
@@ -298,25 +298,25 @@ impl Native {
 }
 
 impl Driver for Native {
-    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, carrier: Carrier) {
-        self.dispatch(env, to, Outgoing { message, carrier, since: env.net.clock() });
+    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, transfer_kind: TransferKind) {
+        self.dispatch(env, to, Outgoing { message, transfer_kind, since: env.net.clock() });
     }
 
     fn call(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]) {
-        if let Err(denial) = self.admit(env, id, request) {
-            note!("#{id}: refuses: {denial}");
-            env.net.reject(id, &denial.reject.emit(ByteOrder::NATIVE));
+        if let Err(rejection) = self.admit(env, id, request) {
+            note!("#{id}: refuses: {rejection}");
+            env.net.reject(id, &rejection.reject.emit(ByteOrder::NATIVE));
         }
     }
 
     fn cm_event(&mut self, env: &mut Env<'_>, id: SocketId, event: CmEvent<'_>) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        connection.misled |= connection.dialled && event == CmEvent::Established(&[]);
+        connection.misled |= connection.active && event == CmEvent::Established(&[]);
         match self.update(env, id, |core, cx| driver::cm_event(core, event, cx)) {
             CmStep::Handled | CmStep::Ignored => {}
             CmStep::ResolveRoute(_) => env.net.resolve_route(id),
             CmStep::Connect(request) => {
-                let queue_pair = self.connection(id).core.fabric().queue_pair();
+                let queue_pair = self.connection(id).core.ops().queue_pair();
                 env.net.connect(id, queue_pair.expect("connects without queues"), &request);
             }
         }
@@ -338,11 +338,11 @@ impl Driver for Native {
             return;
         }
         let cx = self.context(env);
-        while let Some(chore) = self.connection(id).core.next_chore(&cx) {
-            match chore {
-                Chore::Dial(limit) => env.net.resolve_address(id, limit),
-                Chore::Established(agreement) => self.established(env, id, &agreement),
-                Chore::Teardown => self.tear_down(env, id),
+        while let Some(work) = self.connection(id).core.next_work(&cx) {
+            match work {
+                ConnWork::Resolve(limit) => env.net.resolve_address(id, limit),
+                ConnWork::Established(agreement) => self.established(env, id, &agreement),
+                ConnWork::Teardown => self.tear_down(env, id),
             }
         }
         self.refill(env, id);
@@ -366,7 +366,7 @@ impl Driver for Native {
             Fault::FailCall(call, successes) => {
                 self.fault = begins.then_some((call, successes));
                 for connection in self.connections.values_mut() {
-                    connection.core.fabric().fault = self.fault;
+                    connection.core.ops().fault = self.fault;
                 }
             }
             Fault::Disconnect if begins => self.disconnect(env, Cause::Requested),
@@ -397,7 +397,7 @@ impl Driver for Native {
     fn credits_at_rest(&mut self, id: SocketId) -> Option<[u8; 3]> {
         let Connection { core, parked, .. } = self.connections.get_mut(&id)?;
         driver::check_at_rest(core, *parked);
-        core.status().agreed.map(|(terms, balance)| [terms.depth, balance.ours, balance.owed])
+        core.status().agreed.map(|(params, balance)| [params.depth, balance.ours, balance.owed])
     }
 
     fn check_released(&self) {

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The core's [`Fabric`]. Where `src/rdma` would refuse a call, this reports it and goes on, so
+//! The core's [`ConnOps`]. Where `src/rdma` would refuse a call, this reports it and goes on, so
 //! that the device gets to answer too.
 
 use std::{cell::Ref, mem};
 
 use proto::{
-    wire::{Fragment, Header, Window},
-    BufferId, DeviceLimits, Errno, Fabric, Key, Position, QueueSizes, Role, Shortage,
+    wire::{Fragment, Header, RemoteBuf},
+    BufferId, DeviceLimits, Errno, ConnOps, MrState, SgOffset, QueueSizes, Role, Shortage,
 };
 
 use super::pools::{Cached, Pools};
@@ -73,7 +73,7 @@ pub struct Link {
     queues: Option<(Shared<QueuePair>, QueueSizes)>,
     connected: bool,
     /// What lets it finish a transfer each way when the pools are empty.
-    reserve_region: Option<Key>,
+    reserve_region: Option<MrState>,
     reserve_tables: [bool; 2],
     wants_refill: bool,
     mapped: usize,
@@ -187,7 +187,7 @@ impl Link {
 
     pub(super) fn detach(&mut self) {
         self.check_unmapped();
-        let retiring = self.retiring.drain(..).map(Key::Valid);
+        let retiring = self.retiring.drain(..).map(MrState::Valid);
         retiring.chain(self.reserve_region.take()).for_each(|key| self.pools.borrow().destroy(key));
         self.wants_refill = false;
     }
@@ -230,27 +230,27 @@ impl Link {
         role == Role::Source && self.pools.borrow().fmr.is_some()
     }
 
-    fn take_region(&mut self, role: Role) -> Option<Key> {
+    fn take_region(&mut self, role: Role) -> Option<MrState> {
         let cached = self.uses_fmr_pool(role);
         let pools = &mut *self.pools.borrow_mut();
         let own = match pools.fmr.filter(|_| cached) {
-            Some(policy) => pools.dirty.evict(&policy).map(|cached| Key::Valid(cached.key)),
+            Some(policy) => pools.dirty.evict(&policy).map(|cached| MrState::Valid(cached.key)),
             None => self.reserve_region.take(),
         };
         own.or_else(|| pools.take_region())
     }
 
-    fn put_region(&mut self, region: Key) {
+    fn put_region(&mut self, region: MrState) {
         if let Some(spare) = self.reserve_region.replace(region) {
             self.pools.borrow_mut().put_region(spare);
         }
     }
 
     /// Takes back the region `key`, which the core says is in state `claimed`.
-    fn recycle(&mut self, key: u32, claimed: Key, role: Role, runs: Runs) {
+    fn recycle(&mut self, key: u32, claimed: MrState, role: Role, runs: Runs) {
         require!(self.nic().state(key) == Some(claimed), "the record of a region's key is wrong");
         match claimed {
-            Key::Valid(key) if self.uses_fmr_pool(role) => {
+            MrState::Valid(key) if self.uses_fmr_pool(role) => {
                 let pools = &mut *self.pools.borrow_mut();
                 let (policy, fingerprint) = (pools.fmr.unwrap(), fingerprint(&runs));
                 if pools.dirty.keep(Cached { key, runs }, fingerprint, &policy).is_err() {
@@ -262,7 +262,7 @@ impl Link {
     }
 }
 
-impl Fabric for Link {
+impl ConnOps for Link {
     type Message = Message;
     type Storage = Heap;
 
@@ -276,7 +276,7 @@ impl Fabric for Link {
             send_queue: sizes.send_queue(),
             receive_queue: sizes.receive_queue(),
             completions: sizes.completions(),
-            gather: sizes.gather.into(),
+            max_sge: sizes.max_sge.into(),
         };
         let worst = capacity.send_queue + capacity.receive_queue;
         require!(capacity.completions >= worst, "a flush would overrun the completion queue");
@@ -359,7 +359,7 @@ impl Fabric for Link {
         Ok(())
     }
 
-    fn attach_region(&mut self, message: &mut Message) -> Result<Key, Shortage> {
+    fn attach_mr(&mut self, message: &mut Message) -> Result<MrState, Shortage> {
         let role = message.role;
         let dma = dma(message);
         assert!(dma.region.is_none(), "attached a second region");
@@ -367,7 +367,7 @@ impl Fabric for Link {
             return Err(Shortage::Later);
         }
         self.call(Call::Attach).map_err(Shortage::Never)?;
-        let Some(state @ (Key::Free(key) | Key::Valid(key))) = self.take_region(role) else {
+        let Some(state @ (MrState::Free(key) | MrState::Valid(key))) = self.take_region(role) else {
             self.wants_refill = true;
             return Err(Shortage::Later);
         };
@@ -381,16 +381,16 @@ impl Fabric for Link {
         Ok(state)
     }
 
-    fn attach_cached(&mut self, message: &mut Message) -> Option<Key> {
+    fn attach_cached(&mut self, message: &mut Message) -> Option<MrState> {
         let dma = dma(message);
         let Cached { key, runs } = self.pools.borrow_mut().dirty.find(fingerprint(&dma.runs))?;
         if runs != dma.runs {
-            self.put_region(Key::Valid(key));
+            self.put_region(MrState::Valid(key));
             return None;
         }
         dma.region = Some(key);
         self.attached += 1;
-        Some(Key::Valid(key))
+        Some(MrState::Valid(key))
     }
 
     fn run(message: &Message, index: usize) -> Option<Fragment> {
@@ -414,7 +414,7 @@ impl Fabric for Link {
         self.secrets.bits() as u32
     }
 
-    fn release(&mut self, message: &mut Message, claimed: Option<Key>) {
+    fn release(&mut self, message: &mut Message, claimed: Option<MrState>) {
         let Some(Dma { runs, region, last_chain }) = message.dma.take() else { return };
         let (settled, quiet) = (self.books.has_completed(last_chain), self.is_destroyed());
         require!(settled || quiet, "a message was unmapped before its last chain completed");
@@ -458,9 +458,9 @@ impl Fabric for Link {
 
     fn flushed(&mut self) {
         for key in mem::take(&mut self.retiring) {
-            let free = self.nic().state(key) == Some(Key::Free(key));
+            let free = self.nic().state(key) == Some(MrState::Free(key));
             require!(free, "a region was reused before its flush");
-            self.put_region(Key::Free(key));
+            self.put_region(MrState::Free(key));
         }
     }
 
@@ -477,10 +477,10 @@ impl Fabric for Link {
         self.stage(Call::Register, Some(message), work)
     }
 
-    fn write(&mut self, message: &mut Message, from: Position, to: Window) -> Result<(), Errno> {
+    fn write(&mut self, message: &mut Message, from: SgOffset, to: RemoteBuf) -> Result<(), Errno> {
         require!(to.fragment.len > 0, "a write was empty");
         let key = dma(message).region.unwrap_or(Nic::DMA_KEY);
-        let (Position { mut index, mut offset }, mut left) = (from, to.fragment.len);
+        let (SgOffset { mut index, mut offset }, mut left) = (from, to.fragment.len);
         let mut elements = Vec::new();
         while left > 0 {
             let run = Self::run(message, index).expect("wrote more than the source holds");
@@ -489,7 +489,7 @@ impl Fabric for Link {
                 address: run.address + u64::from(offset),
                 len: left.min(run.len - offset),
             };
-            elements.push(Window { key, fragment });
+            elements.push(RemoteBuf { key, fragment });
             (index, offset, left) = (index + 1, 0, left - fragment.len);
         }
         self.stage(Call::Write, Some(message), Work::Write(elements, to))

@@ -9,7 +9,7 @@ pub(crate) use link::Dma;
 pub use link::{Call, Link};
 pub(crate) use pools::Pools;
 
-use proto::{handshake::Greeting, BufferId, CmEvent, CmStep, Context, Ending};
+use proto::{handshake::PrivateData, BufferId, CmEvent, CmStep, Context, Ending};
 
 use crate::{
     check::verdicts,
@@ -20,23 +20,23 @@ use crate::{
 /// The code under test.
 pub type Core = proto::Connection<Link>;
 
-pub(crate) fn accept(core: &mut Core, cx: &Context) -> Option<Greeting> {
+pub(crate) fn accept(core: &mut Core, cx: &Context) -> Option<PrivateData> {
     let acceptance = core.accept(cx)?;
-    core.fabric().connect(&acceptance);
+    core.ops().connect(&acceptance);
     Some(acceptance)
 }
 
 pub(crate) fn cm_event(core: &mut Core, event: CmEvent<'_>, cx: &Context) -> CmStep {
     let step = core.cm_event(event, cx);
     if let (CmEvent::Established(acceptance), true) = (event, core.is_established()) {
-        core.fabric().connect(acceptance);
+        core.ops().connect(acceptance);
     }
     step
 }
 
 /// Passes on one completion, if there is one.
 pub(crate) fn complete(core: &mut Core, queue: Queue, cx: &Context) -> bool {
-    match core.fabric().poll(queue) {
+    match core.ops().poll(queue) {
         None => return false,
         Some(Completion::Sent) => core.chain_completed(cx),
         Some(Completion::Received(buffer, ..)) => core.received(BufferId(buffer), cx),
@@ -47,12 +47,12 @@ pub(crate) fn complete(core: &mut Core, queue: Queue, cx: &Context) -> bool {
 
 /// Drains and destroys the queues, and lets go of the device.
 pub(crate) fn tear_down(core: &mut Core, cx: &Context) -> Ending {
-    core.fabric().queue_pair().inspect(|queue_pair| queue_pair.borrow_mut().drain());
+    core.ops().queue_pair().inspect(|queue_pair| queue_pair.borrow_mut().drain());
     while complete(core, Queue::Send, cx) || complete(core, Queue::Receive, cx) {}
-    core.fabric().queue_pair().inspect(|queue_pair| queue_pair.borrow_mut().destroy());
+    core.ops().queue_pair().inspect(|queue_pair| queue_pair.borrow_mut().destroy());
     let ending = core.torn_down().expect("asked for a teardown without closing");
     verdicts::consistent(&ending.cause);
-    core.fabric().detach();
+    core.ops().detach();
     ending
 }
 
@@ -60,11 +60,11 @@ pub(crate) fn tear_down(core: &mut Core, cx: &Context) -> Ending {
 pub(crate) fn check_at_rest(core: &mut Core, parked: usize) {
     let status = core.status();
     require!(status.transfers == 0, "a transfer was left over");
-    core.fabric().check_unmapped();
+    core.ops().check_unmapped();
     if let (true, 0, Some((_, balance)), Some(sizes)) =
         (core.is_established(), parked, status.agreed, status.sizes)
     {
-        let link = core.fabric();
+        let link = core.ops();
         link.credits.check_at_rest(balance);
         require!(link.receives_posted() == sizes.receives().into(), "a receive buffer was lost");
         require!(status.free == Some((sizes.sends, sizes.requests())), "a send slot was lost");

@@ -2,7 +2,7 @@
 
 //! What the connections of one node share.
 
-use proto::{DirtyRegions, FmrPolicy, Key};
+use proto::{DirtyMrs, FmrPolicy, MrState};
 
 use crate::{
     report::require,
@@ -19,16 +19,16 @@ pub(crate) struct Cached {
     pub(super) runs: Runs,
 }
 
-/// Idle regions and scatterlists. A [`Key`] stands for its region.
+/// Idle regions and scatterlists. A [`MrState`] stands for its region.
 pub(crate) struct Pools {
     pub(crate) nic: Shared<Nic>,
     /// Set if sources use the FMR pool.
     pub(super) fmr: Option<FmrPolicy>,
-    pub(super) dirty: DirtyRegions<Cached, Heap>,
+    pub(super) dirty: DirtyMrs<Cached, Heap>,
     /// Whether they grow the moment they are found empty, with no worker.
     bottomless: bool,
     exhausted: bool,
-    regions: Vec<Key>,
+    regions: Vec<MrState>,
     tables: usize,
 }
 
@@ -38,7 +38,7 @@ impl Pools {
         Self {
             nic: share(Nic::new(profile, seed)),
             fmr,
-            dirty: DirtyRegions::default(),
+            dirty: DirtyMrs::default(),
             bottomless: false,
             exhausted: false,
             regions: Vec::new(),
@@ -50,19 +50,19 @@ impl Pools {
         Self { bottomless: true, ..self }
     }
 
-    pub(super) fn new_region(&self) -> Key {
-        Key::Free(self.nic.borrow_mut().create_region())
+    pub(super) fn new_region(&self) -> MrState {
+        MrState::Free(self.nic.borrow_mut().create_region())
     }
 
-    pub(super) fn destroy(&self, (Key::Free(key) | Key::Valid(key)): Key) {
+    pub(super) fn destroy(&self, (MrState::Free(key) | MrState::Valid(key)): MrState) {
         self.nic.borrow_mut().destroy_region(key);
     }
 
-    pub(super) fn take_region(&mut self) -> Option<Key> {
+    pub(super) fn take_region(&mut self) -> Option<MrState> {
         self.regions.pop().or_else(|| self.bottomless.then(|| self.new_region()))
     }
 
-    pub(super) fn put_region(&mut self, region: Key) {
+    pub(super) fn put_region(&mut self, region: MrState) {
         self.regions.push(region);
     }
 
@@ -103,7 +103,7 @@ impl Pools {
     /// Ends a flush that no connection can carry out.
     pub(crate) fn destroy_due(&mut self) {
         while let Some(cached) = self.dirty.take_due() {
-            self.destroy(Key::Valid(cached.key));
+            self.destroy(MrState::Valid(cached.key));
         }
     }
 

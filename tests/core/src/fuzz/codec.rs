@@ -4,7 +4,7 @@
 
 use proto::{
     handshake::{Offer, Request},
-    wire::{Body, ByteOrder, Descriptor, Kind, Message, Reject, Version, Window, MAX_MESSAGE},
+    wire::{Body, ByteOrder, Descriptor, Kind, Message, Reject, Version, RemoteBuf, MAX_MESSAGE},
 };
 
 use crate::{
@@ -47,7 +47,7 @@ fn compare(message: Message<Descriptor>, raw: &[u8]) {
         let fragments: Vec<_> = (0..).map_while(|index| sink.fragment(raw, index)).collect();
         let total: u64 = fragments.iter().map(|fragment| u64::from(fragment.len)).sum();
         assert_eq!(sink.total_len(raw), total);
-        let window = Window { key: sink.key, fragment: fragments[0] };
+        let window = RemoteBuf { key: sink.key, fragment: fragments[0] };
         assert_eq!(Some((sink.key, fragments)), wire::descriptor(raw));
         window
     };
@@ -92,13 +92,13 @@ fn request(bytes: &[u8], is_message: bool) {
     assert_eq!(verdict.is_ok(), acceptable, "{verdict:?}");
     match verdict {
         Ok(agreement) => {
-            let terms = [agreement.terms.depth.into(), agreement.terms.fragments].map(u64::from);
-            assert_eq!(terms, [field(bytes, 48, 2), field(bytes, 50, 2)]);
+            let params = [agreement.params.depth.into(), agreement.params.fragments].map(u64::from);
+            assert_eq!(params, [field(bytes, 48, 2), field(bytes, 50, 2)]);
         }
-        Err(denial) => {
-            assert!(!denial.to_string().is_empty());
-            let echo = Reject::parse(&denial.reject.emit(ByteOrder::Big));
-            assert_eq!(echo.map(|reject| reject.reason), Ok(denial.reject.reason));
+        Err(rejection) => {
+            assert!(!rejection.to_string().is_empty());
+            let echo = Reject::parse(&rejection.reject.emit(ByteOrder::Big));
+            assert_eq!(echo.map(|reject| reject.reason), Ok(rejection.reject.reason));
         }
     }
 }
@@ -111,8 +111,8 @@ fn reject(bytes: &[u8]) {
     let Ok(reject) = parsed else { return };
     let again = reject.emit(order_of(bytes));
     assert!((0..len).all(|at| at == 7 || again[at] == bytes[at]));
-    if let Some(Offer { terms, .. }) = Offer::new(&settings(DEPTH)).after(&reject) {
-        let depths = if terms.version == Version::V1 { 8..=8 } else { 1..=DEPTH };
-        assert!(depths.contains(&terms.depth) && (1..=257).contains(&terms.fragments));
+    if let Some(Offer { params, .. }) = Offer::new(&settings(DEPTH)).after(&reject) {
+        let depths = if params.version == Version::V1 { 8..=8 } else { 1..=DEPTH };
+        assert!(depths.contains(&params.depth) && (1..=257).contains(&params.fragments));
     }
 }

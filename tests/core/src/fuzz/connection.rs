@@ -3,8 +3,8 @@
 //! One connection under any events, against a peer that may say anything.
 
 use proto::{
-    wire::{ByteOrder, Fragment, Version, Window},
-    Carrier, Cause, CmEvent, Errno, FmrPolicy, Outcome, Stage, WcStatus,
+    wire::{ByteOrder, Fragment, Version, RemoteBuf},
+    TransferKind, Cause, CmEvent, Errno, FmrPolicy, Outcome, Stage, WcStatus,
 };
 
 use crate::{
@@ -54,10 +54,10 @@ impl Tape<'_> {
     }
 
     fn job(&mut self) -> Job {
-        let (carrier, len) =
-            (self.pick(&[Carrier::Put, Carrier::Get, Carrier::Immediate]), self.len());
+        let (transfer_kind, len) =
+            (self.pick(&[TransferKind::Put, TransferKind::Get, TransferKind::Immediate]), self.len());
         let other = Some(self.len());
-        Job { carrier, len, matched: self.pick(&[Some(len), Some(len), Some(len), other, None]) }
+        Job { transfer_kind, len, matched: self.pick(&[Some(len), Some(len), Some(len), other, None]) }
     }
 
     /// Now and then, changes a byte or the length.
@@ -79,7 +79,7 @@ struct Adversary {
     /// The requests and PUT_ACKs that it has received and not answered.
     unanswered: Vec<Vec<u8>>,
     /// Every fragment that it has offered.
-    offered: Vec<Window>,
+    offered: Vec<RemoteBuf>,
     /// The credits that it could honestly return.
     owed: u8,
     writes: usize,
@@ -90,8 +90,8 @@ struct Adversary {
 }
 
 impl Remote for Adversary {
-    fn on_write(&mut self, to: Window, _: &[u8]) -> Response {
-        let within = |Window { key, fragment }: &Window| {
+    fn on_write(&mut self, to: RemoteBuf, _: &[u8]) -> Response {
+        let within = |RemoteBuf { key, fragment }: &RemoteBuf| {
             let start = to.fragment.address.wrapping_sub(fragment.address);
             *key == to.key && start.saturating_add(to.fragment.len.into()) <= fragment.len.into()
         };
@@ -156,23 +156,23 @@ impl<'a> Run<'a> {
             Config { version, profile: tape.pick(&Profile::ALL), ..Config::depth(depth) };
         config.settings.concurrent_sends = tape.pick(&[8, 1, 2]);
         config.profile.real_limit = tape.rarely().then(|| tape.pick(&[5, 9, 15]));
-        (config.cx.gather, config.cx.checksum) = (tape.pick(&[2, 1, 30]), tape.rarely());
+        (config.cx.max_sge, config.cx.checksum) = (tape.pick(&[2, 1, 30]), tape.rarely());
         config.fmr =
             tape.pick(&[None, Some(FmrPolicy { size: 3, flush_trigger: 2, caches: true })]);
 
-        let dials = tape.pick(&[false, true]);
-        let (theirs, ours) = if dials { (B, A) } else { (A, B) };
+        let attempts = tape.pick(&[false, true]);
+        let (theirs, ours) = if attempts { (B, A) } else { (A, B) };
         config.invites = tape.pick(&[true, true, false]);
         let source = Config { invites: tape.pick(&[true, true, false]), ..config }.endpoint(theirs);
         let target = config.endpoint(ours);
         let order = tape.pick(&[ByteOrder::Little, ByteOrder::Big]);
         let pen = Pen { order, version: version as u16, ..Pen::new(source, target) };
         let flags = tape.byte();
-        let greeting = |kind| Pen { credits: flags, ..pen }.greeting(kind, depth.into(), 256, 4096);
+        let private_data = |kind| Pen { credits: flags, ..pen }.private_data(kind, depth.into(), 256, 4096);
         let mut end =
-            if dials { End::dialler(config) } else { End::listener(config, &greeting(CONNREQ)).0 };
+            if attempts { End::dialler(config) } else { End::listener(config, &private_data(CONNREQ)).0 };
         end.distrust_peer();
-        let acceptance = tape.damage(greeting(CONNACK));
+        let acceptance = tape.damage(private_data(CONNACK));
         if tape.pick(&[true, true, true, false]) {
             end.request();
             end.event(CmEvent::Established(&acceptance));
@@ -241,7 +241,7 @@ impl<'a> Run<'a> {
         {
             self.peer
                 .offered
-                .extend(fragments.into_iter().map(|fragment| Window { key, fragment }));
+                .extend(fragments.into_iter().map(|fragment| RemoteBuf { key, fragment }));
         }
         if let Some(queue_pair) = self.end.link().queue_pair() {
             queue_pair.borrow_mut().on_send(&message, key);
@@ -261,10 +261,10 @@ impl<'a> Run<'a> {
 
     fn request(&mut self) {
         let (job, cookie) = (self.tape.job(), [self.tape.byte(); 8]);
-        let (kind, rest) = match job.carrier {
-            Carrier::Immediate => (IMMEDIATE, vec![0; job.len.min(3976) as usize]),
-            Carrier::Put => (PUT_REQ, cookie.to_vec()),
-            Carrier::Get => (GET_REQ, [&cookie[..], &self.sink(job.len)].concat()),
+        let (kind, rest) = match job.transfer_kind {
+            TransferKind::Immediate => (IMMEDIATE, vec![0; job.len.min(3976) as usize]),
+            TransferKind::Put => (PUT_REQ, cookie.to_vec()),
+            TransferKind::Get => (GET_REQ, [&cookie[..], &self.sink(job.len)].concat()),
         };
         self.say(|pen| pen.request(kind, job.header(0), &rest));
     }
@@ -320,7 +320,7 @@ impl<'a> Run<'a> {
             self.answer();
             (0..self.tape.pick(&[1, 2, 5])).for_each(|_| self.step_device());
         }
-        let to = Window { key, fragment: Fragment { len: 1, ..sink[0] } };
+        let to = RemoteBuf { key, fragment: Fragment { len: 1, ..sink[0] } };
         self.end.queue_pair().borrow_mut().on_write(to, &[0]);
     }
 

@@ -8,8 +8,8 @@ use std::{
 };
 
 use proto::{
-    wire::{Fragment, Header, Window},
-    Carrier, Errno, Health, Instant, Outcome, Role, Seconds,
+    wire::{Fragment, Header, RemoteBuf},
+    TransferKind, Errno, Health, Instant, Outcome, Role, Seconds,
 };
 
 use super::{
@@ -190,8 +190,8 @@ impl Channel {
             };
             let len = left.min(from.len).min(to.len);
             writes.push(Work::Write(
-                vec![Window { key, fragment: Fragment { len, ..*from } }],
-                Window { key: remote_key, fragment: Fragment { len, ..*to } },
+                vec![RemoteBuf { key, fragment: Fragment { len, ..*from } }],
+                RemoteBuf { key: remote_key, fragment: Fragment { len, ..*to } },
             ));
             for side in [&mut source, &mut sink] {
                 side[0] =
@@ -208,19 +208,19 @@ impl Channel {
         Ok(writes)
     }
 
-    pub(super) fn send(&mut self, message: Message, carrier: Carrier, now: Instant) {
+    pub(super) fn send(&mut self, message: Message, transfer_kind: TransferKind, now: Instant) {
         let (header, name) = (message.header.0, self.next_cookie.to_le_bytes());
-        match carrier {
-            Carrier::Immediate => {
+        match transfer_kind {
+            TransferKind::Immediate => {
                 let payload = message.pages.bytes.borrow().clone();
                 let cookie = self.begin(Some(message), None, now);
                 self.queue(cookie, IMMEDIATE, &[&header, &payload], vec![]);
             }
-            Carrier::Put => {
+            TransferKind::Put => {
                 let cookie = self.begin(Some(message), Some(PUT_ACK), now);
                 self.queue(cookie, PUT_REQ, &[&header, &name], vec![]);
             }
-            Carrier::Get => {
+            TransferKind::Get => {
                 let cookie = self.begin(Some(message), Some(GET_DONE), now);
                 let sink = self.describe_sink(cookie);
                 self.queue(cookie, GET_REQ, &[&header, &name, &sink], vec![]);
@@ -288,16 +288,16 @@ impl Channel {
     /// Gives LNet a message that [`receive`](Self::receive) returned, and acts on its answer.
     pub(super) fn deliver(&mut self, env: &mut Env<'_>, request: &[u8]) -> Result<(), Complaint> {
         let (header, now) = (Header(request[48..120].try_into().unwrap()), env.net.clock());
-        let carrier = match request[6] {
-            IMMEDIATE => Carrier::Immediate,
-            PUT_REQ => Carrier::Put,
-            _ => Carrier::Get,
+        let transfer_kind = match request[6] {
+            IMMEDIATE => TransferKind::Immediate,
+            PUT_REQ => TransferKind::Put,
+            _ => TransferKind::Get,
         };
-        let message = env.host.answer(&header, carrier, now);
+        let message = env.host.answer(&header, transfer_kind, now);
         let len = message.as_ref().map(Message::len);
         let theirs = request.get(120..128).unwrap_or_default();
-        match (carrier, len) {
-            (Carrier::Immediate, _) => {
+        match (transfer_kind, len) {
+            (TransferKind::Immediate, _) => {
                 if let Some(message) = message {
                     let received = message.len();
                     let payload = request.get(120..120 + received as usize).ok_or("it is short")?;
@@ -305,17 +305,17 @@ impl Channel {
                     env.host.finalize(message, Outcome::Done { received }, now);
                 }
             }
-            (Carrier::Put, Some(1..)) => {
+            (TransferKind::Put, Some(1..)) => {
                 let cookie = self.begin(message, Some(PUT_DONE), now);
                 let sink = self.describe_sink(cookie);
                 self.queue(cookie, PUT_ACK, &[theirs, &cookie.to_le_bytes(), &sink], vec![]);
                 return self.repost(false);
             }
-            (Carrier::Put, _) => {
+            (TransferKind::Put, _) => {
                 let cookie = self.begin(message, None, now);
                 self.queue_done(cookie, PUT_NAK, theirs, 0, vec![]);
             }
-            (Carrier::Get, _) => {
+            (TransferKind::Get, _) => {
                 let cookie = self.begin(message, None, now);
                 let writes = match len {
                     Some(len @ 1..) => self.plan(cookie, len, request)?,

@@ -19,8 +19,8 @@ use crate::{
 /// After so many race rejects for one peer, it accepts.
 const RACES: u32 = 20;
 
-fn terms(greeting: &[u8]) -> (u16, u16) {
-    (field(greeting, 48, 2) as u16, field(greeting, 50, 2) as u16)
+fn params(private_data: &[u8]) -> (u16, u16) {
+    (field(private_data, 48, 2) as u16, field(private_data, 50, 2) as u16)
 }
 
 impl Lustre {
@@ -43,7 +43,7 @@ impl Lustre {
         let peer = env.net.peer_of(id);
         let record = self.record(peer);
         let ((depth, fragments), incarnation) = (record.offer, record.incarnation.unwrap_or(0));
-        let request = self.pen(peer, incarnation).greeting(CONNREQ, depth, fragments, 4096);
+        let request = self.pen(peer, incarnation).private_data(CONNREQ, depth, fragments, 4096);
         let queue_pair = self.create_queues(depth);
         env.net.connect(id, &queue_pair, &self.setup.signed(request));
         let connection = self.connection(id);
@@ -64,7 +64,7 @@ impl Lustre {
         if answer[6] != CONNACK || field(answer, 4, 2) != u64::from(release.version) {
             return Err("it is not the CONNACK that was asked for");
         }
-        let (depth, fragments) = terms(answer);
+        let (depth, fragments) = params(answer);
         let within = depth <= offer.0 && fragments <= offer.1 && field(answer, 52, 4) <= 4096;
         if !within || (!release.negotiates && (depth, fragments) != offer) {
             return Err("it does not match the offer");
@@ -114,7 +114,7 @@ impl Lustre {
         if ![0, self.local.incarnation].contains(&field(request, 40, 8)) {
             return Err(STALE);
         }
-        let (depth, fragments) = terms(request);
+        let (depth, fragments) = params(request);
         let mismatch = |why| Err(if release.version == 0x11 { FATAL } else { why });
         if depth > own_depth || (depth < own_depth && !release.negotiates) {
             return mismatch(QUEUE_SIZE);
@@ -146,7 +146,7 @@ impl Lustre {
         Ok(())
     }
 
-    pub(super) fn answer_call(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]) {
+    pub(super) fn passive(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]) {
         let (peer, release) = (env.net.peer_of(id), self.setup.release);
         if let Err(why) = self.judge(env, peer, request) {
             note!("#{id}: refuses for reason {why}");
@@ -160,9 +160,9 @@ impl Lustre {
             env.net.reject(id, &reject.write(release.order));
             return self.review(env, peer, false);
         }
-        let (pen, (depth, fragments)) = (self.pen(peer, field(request, 24, 8)), terms(request));
+        let (pen, (depth, fragments)) = (self.pen(peer, field(request, 24, 8)), params(request));
         let queue_pair = self.create_queues(depth);
-        let answer = self.setup.signed(pen.greeting(CONNACK, depth, fragments, 4096));
+        let answer = self.setup.signed(pen.private_data(CONNACK, depth, fragments, 4096));
         env.net.accept(id, &queue_pair, &answer);
         self.add(env, id, Stage::Accepted(pen, depth, fragments)).queue_pair = Some(queue_pair);
     }

@@ -13,7 +13,7 @@ pub(crate) use wire::Summary;
 
 use std::{collections::BTreeMap, mem};
 
-use proto::{wire::Endpoint, Carrier, CmEvent, Errno, Health, Instant, Outcome, Seconds, WcStatus};
+use proto::{wire::Endpoint, TransferKind, CmEvent, Errno, Health, Instant, Outcome, Seconds, WcStatus};
 
 use crate::{
     check::verdicts,
@@ -50,7 +50,7 @@ struct Record {
     offer: (u16, u16),
     races: u32,
     turn: usize,
-    waiting: Vec<(Message, Carrier)>,
+    waiting: Vec<(Message, TransferKind)>,
 }
 
 pub(crate) struct Lustre {
@@ -140,7 +140,7 @@ impl Lustre {
         let receive_queue = 2 * u32::from(depth) + noops;
         let send_queue = 258 * CONCURRENT_SENDS as u32;
         let completions = send_queue + receive_queue;
-        let capacity = Capacity { send_queue, receive_queue, completions, gather: 1 };
+        let capacity = Capacity { send_queue, receive_queue, completions, max_sge: 1 };
         let mut queue_pair = QueuePair::new(&self.nic, capacity).expect("its device is large");
         (0..receive_queue).for_each(|_| queue_pair.post_receive(0).expect("there is room"));
         share(queue_pair)
@@ -182,8 +182,8 @@ impl Lustre {
         self.parked.extend(parked);
     }
 
-    fn establish(&mut self, env: &mut Env<'_>, id: SocketId, terms: (Pen, u16, u16)) {
-        let (pen, depth, fragments) = terms;
+    fn establish(&mut self, env: &mut Env<'_>, id: SocketId, params: (Pen, u16, u16)) {
+        let (pen, depth, fragments) = params;
         let (setup, nic, now) = (self.setup, self.nic.clone(), env.net.clock());
         let connection = self.connection(id);
         let hardware = (&nic, connection.queue_pair.as_ref().expect("it has queues"));
@@ -223,8 +223,8 @@ impl Lustre {
     /// Sends the messages that wait for `peer`, goes on waiting, dials again, or fails them.
     fn review(&mut self, env: &mut Env<'_>, peer: usize, retry: bool) {
         if self.any(peer, |stage| matches!(stage, Stage::Up(_))) {
-            for (message, carrier) in mem::take(&mut self.record(peer).waiting) {
-                self.send(env, peer, message, carrier);
+            for (message, transfer_kind) in mem::take(&mut self.record(peer).waiting) {
+                self.send(env, peer, message, transfer_kind);
             }
         } else if self.any(peer, |_| true) {
             // Another attempt is still going.
@@ -246,17 +246,17 @@ impl Lustre {
 }
 
 impl Driver for Lustre {
-    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, carrier: Carrier) {
+    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, transfer_kind: TransferKind) {
         let up = self.find(to, |stage| matches!(stage, Stage::Up(_)));
         let record = self.record(to);
         record.turn += 1;
         if let Some(index) = record.turn.checked_rem(up.len()) {
             return self.on_channel(env, up[index], |channel, env| {
-                channel.send(message, carrier, env.net.clock());
+                channel.send(message, transfer_kind, env.net.clock());
                 Ok(())
             });
         }
-        record.waiting.push((message, carrier));
+        record.waiting.push((message, transfer_kind));
         if !self.any(to, |_| true) {
             let count = if self.setup.release.since_2_10 { self.setup.conns_per_peer } else { 1 };
             (0..count).for_each(|_| self.dial(env, to));
@@ -267,7 +267,7 @@ impl Driver for Lustre {
         if self.deaf {
             env.net.abandon(id);
         } else {
-            self.answer_call(env, id, request);
+            self.passive(env, id, request);
         }
     }
 
@@ -281,7 +281,7 @@ impl Driver for Lustre {
             }
             (CmEvent::Established(answer), &Stage::Requested(depth, fragments)) => {
                 match self.agree(peer, (depth, fragments), answer) {
-                    Ok(terms) => self.establish(env, id, terms),
+                    Ok(params) => self.establish(env, id, params),
                     Err(complaint) => {
                         self.complain(complaint);
                         self.close(env, id, false);

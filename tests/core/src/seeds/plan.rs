@@ -3,7 +3,7 @@
 //! What a seed decides: the nodes, their traffic, and their faults.
 
 use proto::{
-    options::Settings, wire::Operation, Carrier, CmEvent, Context, Errno, FmrPolicy, Seconds, Stage,
+    options::Settings, wire::Operation, TransferKind, CmEvent, Context, Errno, FmrPolicy, Seconds, Stage,
 };
 
 use crate::{
@@ -64,7 +64,7 @@ fn rust(rng: &mut Rng, others: &[Setup]) -> Config {
         timeout: Seconds(rng.pick(&[20, 50])),
         keepalive: rng.pick(&[None, Some(Seconds(100)), Some(Seconds(15))]),
         checksum: rng.one_in(8) && all(Release::shares_our_checksum),
-        gather: rng.pick(&[1, 2, 2, 64]),
+        max_sge: rng.pick(&[1, 2, 2, 64]),
         ..config.cx
     };
     config.profile = rng.pick(&Profile::ALL);
@@ -91,14 +91,14 @@ fn job(rng: &mut Rng, sender: Software) -> Job {
         _ => rng.pick(&[MIB, MIB - 4096]),
     };
     let (get, device_memory) = (rng.one_in(2), rng.one_in(20));
-    let carrier = match sender {
+    let transfer_kind = match sender {
         Software::Rust(_) => {
             let operation = if get { Operation::Get } else { Operation::Put };
-            Carrier::choose(operation, len, device_memory, false)
+            TransferKind::choose(operation, len, device_memory, false)
         }
-        Software::Lustre(_) if len <= 3976 => Carrier::Immediate,
-        Software::Lustre(_) if get => Carrier::Get,
-        Software::Lustre(_) => Carrier::Put,
+        Software::Lustre(_) if len <= 3976 => TransferKind::Immediate,
+        Software::Lustre(_) if get => TransferKind::Get,
+        Software::Lustre(_) => TransferKind::Put,
     };
     let matched = match rng.below(12) {
         0 => None,
@@ -106,7 +106,7 @@ fn job(rng: &mut Rng, sender: Software) -> Job {
         2 | 3 => Some(rng.below(len + 1)),
         _ => Some(len),
     };
-    Job { carrier, len, matched }
+    Job { transfer_kind, len, matched }
 }
 
 fn fault(rng: &mut Rng, victim: Software, other: usize) -> Fault {

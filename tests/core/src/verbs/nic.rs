@@ -5,8 +5,8 @@
 use std::{ops::Range, rc::Rc};
 
 use proto::{
-    wire::{Fragment, Window},
-    Key, Role, WcStatus,
+    wire::{Fragment, RemoteBuf},
+    MrState, Role, WcStatus,
 };
 
 use super::{Haste, Profile, StaleKey};
@@ -154,9 +154,9 @@ impl Nic {
     }
 
     /// The state of a region, as of the last request that has run.
-    pub fn state(&self, key: u32) -> Option<Key> {
+    pub fn state(&self, key: u32) -> Option<MrState> {
         let region = self.regions.get(key as usize >> 8)?.as_ref()?;
-        Some(if region.valid.is_some() { Key::Valid(region.key) } else { Key::Free(region.key) })
+        Some(if region.valid.is_some() { MrState::Valid(region.key) } else { MrState::Free(region.key) })
     }
 
     /// Whether one region can cover `runs`.
@@ -238,7 +238,7 @@ impl Nic {
     }
 
     /// The DMA addresses behind `window`, if its key covers all of it.
-    fn translate(&self, Window { key, fragment }: Window, remote: bool) -> Option<Vec<Fragment>> {
+    fn translate(&self, RemoteBuf { key, fragment }: RemoteBuf, remote: bool) -> Option<Vec<Fragment>> {
         if key == Self::DMA_KEY {
             return (!remote || self.global_region).then(|| vec![fragment]);
         }
@@ -262,7 +262,7 @@ impl Nic {
         None
     }
 
-    pub(super) fn gather(&self, elements: &[Window]) -> Option<Vec<u8>> {
+    pub(super) fn max_sge(&self, elements: &[RemoteBuf]) -> Option<Vec<u8>> {
         let len: u32 = elements.iter().map(|element| element.fragment.len).sum();
         let mut bytes = Vec::with_capacity(len as usize);
         for element in elements {
@@ -276,7 +276,7 @@ impl Nic {
     }
 
     /// Takes a peer's write, if its key allows it.
-    pub(super) fn scatter(&self, to: Window, mut bytes: &[u8]) -> Option<()> {
+    pub(super) fn scatter(&self, to: RemoteBuf, mut bytes: &[u8]) -> Option<()> {
         for piece in self.translate(to, true)? {
             let (mapping, range) = self.locate(piece)?;
             require!(mapping.role == Role::Sink, "a peer wrote to a source");

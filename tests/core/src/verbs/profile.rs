@@ -68,8 +68,8 @@ pub struct Profile {
     pub overrun: (WcStatus, WcStatus),
 }
 
-const fn limits(requests: u32, completions: u32, gather: u32) -> DeviceLimits {
-    DeviceLimits { requests, completions, gather }
+const fn limits(requests: u32, completions: u32, max_sge: u32) -> DeviceLimits {
+    DeviceLimits { requests, completions, max_sge }
 }
 
 impl Profile {

@@ -4,7 +4,7 @@
 
 use std::{collections::VecDeque, fmt};
 
-use proto::{wire::Window, Errno, Failure, Verb, WcStatus};
+use proto::{wire::RemoteBuf, Errno, Failure, Verb, WcStatus};
 
 use super::{Haste, Nic, Shared, StaleKey};
 use crate::{
@@ -34,14 +34,14 @@ pub enum Response {
 /// The far end of a queue pair.
 pub trait Remote {
     /// Takes an RDMA write.
-    fn on_write(&mut self, to: Window, bytes: &[u8]) -> Response;
+    fn on_write(&mut self, to: RemoteBuf, bytes: &[u8]) -> Response;
     /// Takes a message, and the key that it is to invalidate.
     fn on_send(&mut self, bytes: &[u8], invalidates: Option<u32>) -> Response;
 }
 
 /// A far end that says the same to everything.
 impl Remote for Response {
-    fn on_write(&mut self, _: Window, _: &[u8]) -> Response {
+    fn on_write(&mut self, _: RemoteBuf, _: &[u8]) -> Response {
         *self
     }
 
@@ -58,7 +58,7 @@ pub enum Work {
     /// Registers a loaded region under this key, open to remote writes or not.
     Register(u32, bool),
     /// Gathers these elements and writes them to the peer.
-    Write(Vec<Window>, Window),
+    Write(Vec<RemoteBuf>, RemoteBuf),
     /// Sends a message, which may invalidate a key of the peer's.
     Send(Vec<u8>, Option<u32>),
 }
@@ -80,7 +80,7 @@ impl fmt::Display for Work {
             Self::Invalidate(key) => write!(f, "INV {key:#x}"),
             Self::Register(key, true) => write!(f, "REG {key:#x} for remote writes"),
             Self::Register(key, false) => write!(f, "REG {key:#x}"),
-            Self::Write(_, Window { key, fragment }) => {
+            Self::Write(_, RemoteBuf { key, fragment }) => {
                 write!(
                     f,
                     "WRITE of {} bytes to {:#x}, key {key:#x}",
@@ -100,7 +100,7 @@ pub struct Capacity {
     pub send_queue: u32,
     pub receive_queue: u32,
     pub completions: u32,
-    pub gather: u32,
+    pub max_sge: u32,
 }
 
 /// One half of a queue pair. Their completions come in no order relative to each other.
@@ -185,7 +185,7 @@ impl QueuePair {
         let longest = capacity.send_queue.max(capacity.receive_queue);
         let advertised = longest <= profile.limits.requests
             && capacity.completions <= profile.limits.completions
-            && capacity.gather <= profile.limits.gather;
+            && capacity.max_sge <= profile.limits.max_sge;
         require!(advertised, "asked {} for queues beyond its limits", profile.name);
         if !advertised || profile.real_limit.is_some_and(|limit| longest > limit) {
             return Err(profile.too_large);
@@ -251,7 +251,7 @@ impl QueuePair {
         let profile = self.nic.borrow().profile;
         let gathered = if let Work::Write(elements, _) = &work { elements.len() } else { 0 };
         if matches!(self.state, State::Init | State::Destroyed)
-            || gathered > self.capacity.gather as usize
+            || gathered > self.capacity.max_sge as usize
         {
             return Err(Errno::EINVAL);
         }
@@ -287,7 +287,7 @@ impl QueuePair {
         let response = match (&request.work, request.result) {
             (_, Some(result)) => settled(result),
             (Work::Send(bytes, key), None) => remote.on_send(bytes, *key),
-            (Work::Write(elements, to), None) => match self.nic.borrow().gather(elements) {
+            (Work::Write(elements, to), None) => match self.nic.borrow().max_sge(elements) {
                 Some(bytes) => remote.on_write(*to, &bytes),
                 None => Response::Nak(WcStatus::LOC_PROT_ERR),
             },
@@ -423,7 +423,7 @@ fn run_locally(nic: &Shared<Nic>, work: &Work) -> Result<(), WcStatus> {
 }
 
 impl Remote for QueuePair {
-    fn on_write(&mut self, to: Window, bytes: &[u8]) -> Response {
+    fn on_write(&mut self, to: RemoteBuf, bytes: &[u8]) -> Response {
         if self.state != State::Ready {
             return Response::Silence;
         }

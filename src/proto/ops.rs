@@ -3,8 +3,8 @@
 //! What a connection needs from its queue pair, its pools and its messages.
 
 use crate::{
-    wire::{Fragment, Header, Window},
-    DeviceLimits, Errno, Key, QueueSizes, Storage,
+    wire::{Fragment, Header, RemoteBuf},
+    DeviceLimits, Errno, MrState, QueueSizes, Storage,
 };
 
 /// A receive buffer, numbered from 0.
@@ -22,7 +22,7 @@ pub enum Role {
 
 /// A place in a sequence of fragments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position {
+pub struct SgOffset {
     /// The fragment.
     pub index: usize,
     /// Bytes into it.
@@ -42,7 +42,7 @@ pub enum Shortage {
 ///
 /// Send requests are *staged* one by one and then posted as a chain, of which only the last is
 /// signalled. Chains complete in order.
-pub trait Fabric {
+pub trait ConnOps {
     /// An LNet message and its pages.
     type Message;
     /// Where the connection keeps its data.
@@ -77,19 +77,19 @@ pub trait Fabric {
     /// Maps the message for DMA, unless it is mapped.
     fn map(&mut self, message: &mut Self::Message, role: Role) -> Result<(), Shortage>;
     /// Takes a region from the pool, and loads it with the mapped message's pages.
-    fn attach_region(&mut self, message: &mut Self::Message) -> Result<Key, Shortage>;
+    fn attach_mr(&mut self, message: &mut Self::Message) -> Result<MrState, Shortage>;
     /// Attaches a region of the FMR pool that is still registered for exactly these pages.
-    fn attach_cached(&mut self, message: &mut Self::Message) -> Option<Key>;
+    fn attach_cached(&mut self, message: &mut Self::Message) -> Option<MrState>;
     /// A stretch of the mapped message that the device sees as contiguous. With a region attached,
     /// there is only one.
-    fn run(message: &Self::Message, index: usize) -> Option<Fragment>;
+    fn segment(message: &Self::Message, index: usize) -> Option<Fragment>;
     /// Counts the message's region as closed by what arrived in `buffer`, unless that proves too little.
     fn closed_by_peer(&mut self, message: &mut Self::Message, buffer: BufferId) -> bool;
     /// A number that the peer cannot guess.
     fn secret(&mut self) -> u32;
     /// Unmaps the message, if it is mapped. Its region returns to the pool in state `key`, or is
     /// destroyed if there is none.
-    fn release(&mut self, message: &mut Self::Message, key: Option<Key>);
+    fn release(&mut self, message: &mut Self::Message, key: Option<MrState>);
 
     /// Makes every region in the FMR pool due for invalidation.
     fn flush_cache(&mut self);
@@ -108,8 +108,8 @@ pub trait Fabric {
     fn write(
         &mut self,
         message: &mut Self::Message,
-        from: Position,
-        to: Window,
+        from: SgOffset,
+        to: RemoteBuf,
     ) -> Result<(), Errno>;
     /// The next send buffer. Buffers are used in rotation.
     fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;

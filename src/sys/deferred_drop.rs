@@ -5,14 +5,14 @@
 use crate::{new_mutex, prelude::*, Mutex, Runnable, Scheduler, Task, Urgency};
 
 /// Room for one such value, made while allocating is still safe.
-pub struct Disposal<T>(Arc<Slot<T>>);
+pub struct DeferredDrop<T>(Arc<Slot<T>>);
 
 struct Slot<T> {
     value: Mutex<Option<T>>,
     task: Task<Self>,
 }
 
-impl<T: Send + Unpin + 'static> Disposal<T> {
+impl<T: Send + Unpin + 'static> DeferredDrop<T> {
     /// Makes the room.
     pub fn new(scheduler: Scheduler) -> Result<Self> {
         let task = Task::new(scheduler, Urgency::Ordinary)?;

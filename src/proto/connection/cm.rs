@@ -2,13 +2,13 @@
 
 //! Making a connection, and the connection manager's events.
 
-use super::{channel::Channel, Chore, Connection, Context, Phase};
+use super::{channel::Channel, ConnWork, Connection, Context, Phase};
 use crate::{
-    handshake::{Agreement, Greeting, Offer, Terms},
+    handshake::{Agreement, PrivateData, Offer, ConnParams},
     options::Settings,
     storage::Queue,
     wire::{Endpoint, Reject},
-    BufferId, Cause, Dial, Errno, Fabric, Instant, Nid, QueueSizes, Seconds, Stage,
+    BufferId, Cause, Attempt, Errno, ConnOps, Instant, Nid, QueueSizes, Seconds, Stage,
 };
 
 /// The limit for each of address and route resolution, and the least for the handshake.
@@ -52,24 +52,24 @@ pub enum CmStep {
     /// Resolve the route, for at most this long.
     ResolveRoute(Seconds),
     /// Connect with this private data.
-    Connect(Greeting),
+    Connect(PrivateData),
 }
 
 #[derive(Clone, Copy)]
 enum Side {
-    Dialler(Dial),
-    Listener(Agreement),
+    Active(Attempt),
+    Passive(Agreement),
 }
 
 /// A connection in the making.
 #[derive(Clone, Copy)]
-pub(super) struct Attempt {
+pub(super) struct Connecting {
     side: Side,
     stage: Stage,
     since: Instant,
 }
 
-impl Attempt {
+impl Connecting {
     fn deadline(&self, cx: &Context) -> Instant {
         // The connection manager would wait four minutes for a handshake.
         let limit = match self.stage {
@@ -78,8 +78,8 @@ impl Attempt {
         };
         let deadline = self.since.after(limit);
         match self.side {
-            Side::Dialler(dial) => deadline.min(dial.give_up),
-            Side::Listener(_) => deadline,
+            Side::Active(attempt) => deadline.min(attempt.give_up),
+            Side::Passive(_) => deadline,
         }
     }
 
@@ -90,72 +90,72 @@ impl Attempt {
     }
 }
 
-impl<F: Fabric> Connection<F> {
+impl<F: ConnOps> Connection<F> {
     /// A connection that will dial `peer`.
-    pub fn dial(fabric: F, local: Endpoint, peer: Nid, settings: Settings, dial: Dial) -> Self {
-        Self::new(fabric, local, peer, settings, Phase::Waiting(dial))
+    pub fn attempt(ops: F, local: Endpoint, peer: Nid, settings: Settings, attempt: Attempt) -> Self {
+        Self::new(ops, local, peer, settings, Phase::Waiting(attempt))
     }
 
     /// A connection for a request that was judged acceptable. [`accept`](Self::accept) comes next.
-    pub fn answer_call(fabric: F, agreement: Agreement, settings: Settings, cx: &Context) -> Self {
-        let attempt =
-            Attempt { side: Side::Listener(agreement), stage: Stage::Handshake, since: cx.now };
-        Self::new(fabric, agreement.local, agreement.peer.nid, settings, Phase::Connecting(attempt))
+    pub fn passive(ops: F, agreement: Agreement, settings: Settings, cx: &Context) -> Self {
+        let connecting =
+            Connecting { side: Side::Passive(agreement), stage: Stage::Handshake, since: cx.now };
+        Self::new(ops, agreement.local, agreement.peer.nid, settings, Phase::Connecting(connecting))
     }
 
     /// Creates the queues, and returns the private data to accept with. With `None`, refuse.
-    pub fn accept(&mut self, cx: &Context) -> Option<Greeting> {
-        let Phase::Connecting(Attempt { side: Side::Listener(mut agreement), .. }) = self.phase
+    pub fn accept(&mut self, cx: &Context) -> Option<PrivateData> {
+        let Phase::Connecting(Connecting { side: Side::Passive(mut agreement), .. }) = self.phase
         else {
             return None;
         };
-        agreement.terms.depth = self.open(agreement.terms, cx)?;
-        self.enter(Side::Listener(agreement), Stage::Handshake, cx);
+        agreement.params.depth = self.open(agreement.params, cx)?;
+        self.enter(Side::Passive(agreement), Stage::Handshake, cx);
         Some(agreement.acceptance(cx.checksum))
     }
 
     /// Whether data has come although the connection manager has not reported the connection.
     /// The handshake's last message may then be lost, and the manager needs a prompt.
     pub fn is_overtaken(&self) -> bool {
-        matches!(self.phase, Phase::Connecting(Attempt { side: Side::Listener(_), .. }))
+        matches!(self.phase, Phase::Connecting(Connecting { side: Side::Passive(_), .. }))
             && !self.arrived.is_empty()
     }
 
     /// Handles an event. Any may come in any state.
     pub fn cm_event(&mut self, event: CmEvent<'_>, cx: &Context) -> CmStep {
-        let attempt = match self.phase {
-            Phase::Connecting(attempt) => Some((attempt.side, attempt.stage)),
+        let connecting = match self.phase {
+            Phase::Connecting(connecting) => Some((connecting.side, connecting.stage)),
             Phase::Waiting(_) | Phase::Established => None,
             Phase::Closing(_) | Phase::Closed => return CmStep::Handled,
         };
-        match (event, attempt) {
+        match (event, connecting) {
             (CmEvent::AddressResolved, Some((side, Stage::Address))) => {
                 self.enter(side, Stage::Route, cx);
                 return CmStep::ResolveRoute(RESOLVE_LIMIT);
             }
-            (CmEvent::RouteResolved, Some((Side::Dialler(dial), Stage::Route))) => {
-                return self.request(dial, cx).map_or(CmStep::Handled, CmStep::Connect);
+            (CmEvent::RouteResolved, Some((Side::Active(attempt), Stage::Route))) => {
+                return self.request(attempt, cx).map_or(CmStep::Handled, CmStep::Connect);
             }
             (CmEvent::Established(answer), Some((side, Stage::Handshake))) => {
                 if let Err(cause) = self.establish(side, answer, cx) {
                     self.close(cause);
                 }
             }
-            (CmEvent::Rejected(reason, data), Some((Side::Dialler(dial), Stage::Handshake))) => {
-                self.close(rejection(reason, data, dial.offer));
+            (CmEvent::Rejected(reason, data), Some((Side::Active(attempt), Stage::Handshake))) => {
+                self.close(rejection(reason, data, attempt.offer));
             }
             (CmEvent::Failed(Stage::Address, Errno::ETIMEDOUT), Some((_, Stage::Address))) => {
-                self.chore = Some(Chore::Dial(ADDRESS_TURN));
+                self.work = Some(ConnWork::Resolve(ADDRESS_TURN));
             }
             (CmEvent::Failed(failed, errno), Some((_, stage))) if failed == stage => {
                 self.close(Cause::Unreachable(stage, errno));
             }
             (CmEvent::Unreachable(errno), _) => {
-                let stage = attempt.map_or(Stage::Route, |(_, stage)| stage);
+                let stage = connecting.map_or(Stage::Route, |(_, stage)| stage);
                 self.close(Cause::Unreachable(stage, errno));
             }
             // A dialler that gives up after our acceptance does so with a reject.
-            (CmEvent::Rejected(..), Some((Side::Listener(_), _)) | None)
+            (CmEvent::Rejected(..), Some((Side::Passive(_), _)) | None)
             | (CmEvent::Disconnected, _) => self.close(Cause::Disconnected),
             (CmEvent::DeviceRemoval, _) => self.close(Cause::DeviceGone),
             _ => return CmStep::Ignored,
@@ -163,55 +163,55 @@ impl<F: Fabric> Connection<F> {
         CmStep::Handled
     }
 
-    pub(super) fn start_dialling(&mut self, dial: Dial, cx: &Context) -> Instant {
-        self.chore = Some(Chore::Dial(ADDRESS_TURN));
-        self.enter(Side::Dialler(dial), Stage::Address, cx);
+    pub(super) fn start_resolving(&mut self, attempt: Attempt, cx: &Context) -> Instant {
+        self.work = Some(ConnWork::Resolve(ADDRESS_TURN));
+        self.enter(Side::Active(attempt), Stage::Address, cx);
         self.alarm
     }
 
     fn enter(&mut self, side: Side, stage: Stage, cx: &Context) {
-        let attempt = Attempt { side, stage, since: cx.now };
-        self.alarm = attempt.deadline(cx);
-        self.phase = Phase::Connecting(attempt);
+        let connecting = Connecting { side, stage, since: cx.now };
+        self.alarm = connecting.deadline(cx);
+        self.phase = Phase::Connecting(connecting);
     }
 
-    fn request(&mut self, mut dial: Dial, cx: &Context) -> Option<Greeting> {
-        dial.offer.terms.depth = self.open(dial.offer.terms, cx)?;
-        self.enter(Side::Dialler(dial), Stage::Handshake, cx);
-        Some(dial.offer.request(self.local, self.peer, cx.checksum))
+    fn request(&mut self, mut attempt: Attempt, cx: &Context) -> Option<PrivateData> {
+        attempt.offer.params.depth = self.open(attempt.offer.params, cx)?;
+        self.enter(Side::Active(attempt), Stage::Handshake, cx);
+        Some(attempt.offer.request(self.local, self.peer, cx.checksum))
     }
 
     /// Creates the queues and returns the depth that they carry, or closes.
-    fn open(&mut self, terms: Terms, cx: &Context) -> Option<u8> {
-        match self.create_queues(terms, cx) {
+    fn open(&mut self, params: ConnParams, cx: &Context) -> Option<u8> {
+        match self.create_queues(params, cx) {
             Ok(sizes) => self.sizes = Some(sizes),
             Err(errno) => self.close(Cause::Local("creating a queue pair", errno)),
         }
         self.sizes.map(|sizes| sizes.depth)
     }
 
-    fn create_queues(&mut self, terms: Terms, cx: &Context) -> Result<QueueSizes, Errno> {
-        let limits = self.fabric.limits();
-        let deep_enough = |sizes: &QueueSizes| sizes.depth >= terms.least_depth();
+    fn create_queues(&mut self, params: ConnParams, cx: &Context) -> Result<QueueSizes, Errno> {
+        let limits = self.ops.limits();
+        let deep_enough = |sizes: &QueueSizes| sizes.depth >= params.least_depth();
         let sends = self.settings.concurrent_sends;
-        let mut sizes = QueueSizes::fit(terms.depth, sends, cx.gather, &limits)
+        let mut sizes = QueueSizes::fit(params.depth, sends, cx.max_sge, &limits)
             .filter(deep_enough)
             .ok_or(Errno::EINVAL)?;
         // Devices refuse sizes that are within the limits they advertise.
-        while let Err(errno) = self.fabric.open(&sizes) {
+        while let Err(errno) = self.ops.open(&sizes) {
             let too_large = matches!(errno, Errno::ENOMEM | Errno::EINVAL);
             sizes = sizes.smaller().filter(|next| too_large && deep_enough(next)).ok_or(errno)?;
         }
         self.arrived = Queue::with_capacity(sizes.receives().into()).map_err(|_| Errno::ENOMEM)?;
-        (0..sizes.receives()).try_for_each(|buffer| self.fabric.post_receive(BufferId(buffer)))?;
+        (0..sizes.receives()).try_for_each(|buffer| self.ops.post_receive(BufferId(buffer)))?;
         Ok(sizes)
     }
 
     fn establish(&mut self, side: Side, answer: &[u8], cx: &Context) -> Result<(), Cause> {
         let agreement = match side {
-            Side::Listener(agreement) => agreement,
-            Side::Dialler(dial) => {
-                dial.offer.agree(answer, self.local, self.peer).map_err(Cause::Protocol)?
+            Side::Passive(agreement) => agreement,
+            Side::Active(attempt) => {
+                attempt.offer.agree(answer, self.local, self.peer).map_err(Cause::Protocol)?
             }
         };
         let channel = self
@@ -221,7 +221,7 @@ impl<F: Fabric> Connection<F> {
         self.alarm = channel.check_deadlines(cx)?;
         self.channel = Some(channel);
         self.phase = Phase::Established;
-        self.chore = Some(Chore::Established(agreement));
+        self.work = Some(ConnWork::Established(agreement));
         self.last_heard = Some(cx.now);
         Ok(())
     }

@@ -6,7 +6,7 @@
 use proto::{
     options::{LndTunables, NetTunables},
     wire::{Header, Operation, MAX_IMMEDIATE},
-    Carrier, Errno, Nid, Outcome, Seconds,
+    TransferKind, Errno, Nid, Outcome, Seconds,
 };
 use sys::prelude::*;
 
@@ -63,19 +63,19 @@ fn message(
 /// Starts one of our jobs.
 pub(super) fn start(node: &Node, peer: Nid, task: Task, job: Job) -> Result {
     let operation = if task == Task::Get { Operation::Get } else { Operation::Put };
-    let carrier = Carrier::choose(operation, job.shape.len, false, false);
-    let (purpose, buffer) = match (task, carrier) {
-        (Task::Get, Carrier::Get) => (Purpose::Fetch, job.sink()?),
+    let transfer_kind = TransferKind::choose(operation, job.shape.len, false, false);
+    let (purpose, buffer) = match (task, transfer_kind) {
+        (Task::Get, TransferKind::Get) => (Purpose::Fetch, job.sink()?),
         (Task::Get, _) => (Purpose::Request, PageBuffer::default()),
         _ => (Purpose::Request, job.source()?),
     };
-    node.send(peer, message(node, peer, operation, job, purpose, buffer), carrier);
+    node.send(peer, message(node, peer, operation, job, purpose, buffer), transfer_kind);
     Ok(())
 }
 
 fn respond(node: &Node, peer: Nid, operation: Operation, job: Job, buffer: PageBuffer) {
-    let carrier = Carrier::choose(operation, buffer.span().len(), false, false);
-    node.send(peer, message(node, peer, operation, job, Purpose::Response, buffer), carrier);
+    let transfer_kind = TransferKind::choose(operation, buffer.span().len(), false, false);
+    node.send(peer, message(node, peer, operation, job, Purpose::Response, buffer), transfer_kind);
 }
 
 impl Host for Generator {
@@ -89,12 +89,12 @@ impl Host for Generator {
         Seconds(50)
     }
 
-    fn partitions() -> usize {
+    fn cpts() -> usize {
         1
     }
 
     fn place(&self, _peer: Nid, turn: u32) -> Placement {
-        Placement { partition: 0, cpu: turn.checked_rem(sys::cpu_ids()).unwrap_or(0) }
+        Placement { cpt: 0, cpu: turn.checked_rem(sys::cpu_ids()).unwrap_or(0) }
     }
 
     fn tunables(&self) -> (NetTunables, LndTunables) {
@@ -109,15 +109,15 @@ impl Host for Generator {
         node: &Node,
         from: Nid,
         header: &Header,
-        carrier: Carrier,
+        transfer_kind: TransferKind,
         receive: Box<Receive<Self>>,
     ) -> Result<(), Errno> {
         let (operation, job) =
             header.operation().zip(Job::decode(&header.detail())).ok_or(Errno::EPROTO)?;
-        let (purpose, buffer) = match (operation, carrier) {
+        let (purpose, buffer) = match (operation, transfer_kind) {
             (Operation::Put, _) => (Purpose::Receipt, job.sink()),
             (Operation::Reply, _) => (Purpose::Fetch, job.sink()),
-            (Operation::Get, Carrier::Get) => (Purpose::Response, job.source()),
+            (Operation::Get, TransferKind::Get) => (Purpose::Response, job.source()),
             // Its answer is made at once, so a large one would let a peer pin much memory.
             (Operation::Get, _) if job.shape.len > MAX_IMMEDIATE => return Err(Errno::EMSGSIZE),
             (Operation::Get, _) => {

@@ -7,14 +7,14 @@ mod tunables;
 use proto::{
     options::{LndTunables, NetTunables},
     wire::{Header, Operation},
-    Carrier, Cause, Errno, Health, Nid, Outcome, Seconds,
+    TransferKind, Cause, Errno, Health, Nid, Outcome, Seconds,
 };
-use sys::{clock, log, prelude::*, without_io, Loan};
+use sys::{clock, log, prelude::*, with_noio, Ref};
 
 use crate::{
     driver::{self, Driver, Host, Interface, Placement, Receive, Service, Started},
     lnet::{
-        self, Answer, HealthStatus, InterfaceName, Message, Ni, Registration, Request, Starting,
+        self, Answer, HealthStatus, InterfaceName, Message, LnetNi, Registration, Request, Starting,
     },
     os::{modules::Dependency, options, Pages},
 };
@@ -59,7 +59,7 @@ type Arrival = Receive<Network>;
 struct O2ib(Driver<Network>);
 
 /// What the driver calls.
-struct Network(Loan<Ni<Arrival>>);
+struct Network(Ref<LnetNi<Arrival>>);
 
 impl lnet::Lnd for O2ib {
     type Interface = Started<Network>;
@@ -82,7 +82,7 @@ impl lnet::Lnd for O2ib {
             return message.finalize(Err(Errno::EINVAL.get()), health);
         }
         match route(&mut message) {
-            Ok((to, carrier)) => interface.send(to, message, carrier),
+            Ok((to, transfer_kind)) => interface.send(to, message, transfer_kind),
             Err(errno) => Network::finish(interface, message, Outcome::local(errno)),
         }
     }
@@ -160,7 +160,7 @@ fn choose_address(ni: &mut Starting<'_, Arrival>) -> Result<(Nid, InterfaceName)
 }
 
 /// Decides where and how a message goes, and readies it for that.
-fn route(message: &mut Message) -> Result<(Nid, Carrier), Errno> {
+fn route(message: &mut Message) -> Result<(Nid, TransferKind), Errno> {
     let Some(to) = message.next_hop() else {
         log::limited!(
             Node,
@@ -174,16 +174,16 @@ fn route(message: &mut Message) -> Result<(Nid, Carrier), Errno> {
         Operation::Get => message.get_sink().unwrap_or(message.span()),
         _ => message.span(),
     };
-    let carrier = Carrier::choose(
+    let transfer_kind = TransferKind::choose(
         operation,
         buffer.len(),
         buffer.device_memory().is_some(),
         message.is_routed(),
     );
-    if carrier == Carrier::Get {
-        without_io(|| message.expect_direct_reply()).map_err(|_| Errno::EIO)?;
+    if transfer_kind == TransferKind::Get {
+        with_noio(|| message.expect_direct_reply()).map_err(|_| Errno::EIO)?;
     }
-    Ok((Nid(to), carrier))
+    Ok((Nid(to), transfer_kind))
 }
 
 impl Host for Network {
@@ -197,13 +197,13 @@ impl Host for Network {
         Seconds(lnet::default_timeout().max(1))
     }
 
-    fn partitions() -> usize {
-        lnet::partitions()
+    fn cpts() -> usize {
+        lnet::cpts()
     }
 
     fn place(&self, peer: Nid, turn: u32) -> Placement {
-        let (partition, cpu) = self.0.place(peer.0, turn);
-        Placement { partition, cpu }
+        let (cpt, cpu) = self.0.place(peer.0, turn);
+        Placement { cpt, cpu }
     }
 
     fn tunables(&self) -> (NetTunables, LndTunables) {
@@ -218,10 +218,10 @@ impl Host for Network {
         interface: &Interface<Self>,
         from: Nid,
         header: &Header,
-        carrier: Carrier,
+        transfer_kind: TransferKind,
         receive: Box<Arrival>,
     ) -> Result<(), Errno> {
-        let by_rdma = carrier != Carrier::Immediate;
+        let by_rdma = transfer_kind != TransferKind::Immediate;
         interface.host.0.parse(&header.0, from.0, by_rdma, receive).map_err(Errno::new)
     }
 

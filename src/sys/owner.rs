@@ -28,16 +28,16 @@ impl Drop for Wait {
     }
 }
 
-/// A counted reference to a [`Lender`]'s value.
-pub struct Loan<T>(Arc<Shared<T>>);
+/// A counted reference to a [`Owner`]'s value.
+pub struct Ref<T>(Arc<Shared<T>>);
 
-impl<T> Clone for Loan<T> {
+impl<T> Clone for Ref<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T> Deref for Loan<T> {
+impl<T> Deref for Ref<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -45,25 +45,25 @@ impl<T> Deref for Loan<T> {
     }
 }
 
-/// Lends a value. Dropping this sleeps until every [`Loan`], and the value, have been dropped.
-pub struct Lender<T> {
-    loan: Loan<T>,
+/// Lends a value. Dropping this sleeps until every [`Ref`], and the value, have been dropped.
+pub struct Owner<T> {
+    owner: Ref<T>,
     _wait: Wait,
 }
 
-impl<T> Lender<T> {
+impl<T> Owner<T> {
     /// Moves `value` to the heap.
     pub fn new(value: T) -> Result<Self> {
         let done = Arc::new(Completion::new()?)?;
         let shared = Arc::new(Shared { value, _returned: Signal(done.clone()) })?;
-        Ok(Self { loan: Loan(shared), _wait: Wait(done) })
+        Ok(Self { owner: Ref(shared), _wait: Wait(done) })
     }
 }
 
-impl<T> Deref for Lender<T> {
-    type Target = Loan<T>;
+impl<T> Deref for Owner<T> {
+    type Target = Ref<T>;
 
-    fn deref(&self) -> &Loan<T> {
-        &self.loan
+    fn deref(&self) -> &Ref<T> {
+        &self.owner
     }
 }

@@ -10,7 +10,7 @@ use super::{
     buffer::{self, Buffer},
     queues::{Destroyed, Queues, Serial},
     send::SendQueue,
-    CmId, Completion, Direction, Domain, Sizes,
+    CmId, Completion, Direction, Pd, Sizes,
 };
 use crate::os::counters::Counter;
 
@@ -65,11 +65,11 @@ pub(super) enum Life {
 ///
 /// # Invariants
 ///
-/// The buffers are mapped for as long as there is a `domain`.
-pub(crate) struct QueuePair {
+/// The buffers are mapped for as long as there is a `pd`.
+pub(crate) struct Qp {
     pub(super) life: Life,
     pub(super) serial: Serial,
-    pub(super) domain: Option<Arc<Domain>>,
+    pub(super) pd: Option<Arc<Pd>>,
     number: u32,
     receives: Vec<Receive>,
     receives_posted: u32,
@@ -77,14 +77,14 @@ pub(crate) struct QueuePair {
     pub(super) sends: SendQueue,
 }
 
-impl QueuePair {
+impl Qp {
     /// Makes the queue pair of a resolved `id`.
-    pub(crate) fn new(id: &CmId, domain: &Arc<Domain>, sizes: &Sizes) -> Result<Self> {
+    pub(crate) fn new(id: &CmId, pd: &Arc<Pd>, sizes: &Sizes) -> Result<Self> {
         let receives = usize::from(sizes.receive_buffers);
         let mut this = Self {
             life: Life::Quiet,
             serial: Serial::NONE,
-            domain: Some(domain.clone()),
+            pd: Some(pd.clone()),
             number: 0,
             receives: Vec::with_capacity(receives)?,
             receives_posted: 0,
@@ -93,14 +93,14 @@ impl QueuePair {
         };
         // There is room for each buffer, so none is dropped while it is mapped.
         for _ in 0..receives {
-            let buffer = Buffer::new(domain.device(), Direction::FromDevice)?;
+            let buffer = Buffer::new(pd.device(), Direction::FromDevice)?;
             this.receives.push(Receive { buffer, len: Some(0), turn: 0, invalidated: None })?;
         }
         for _ in 0..sizes.send_buffers {
-            this.sends.add_buffer(Buffer::new(domain.device(), Direction::ToDevice)?)?;
+            this.sends.add_buffer(Buffer::new(pd.device(), Direction::ToDevice)?)?;
         }
         // Last, because destroying queues waits for handlers, and this may be called from one.
-        let queues = Queues::new(id, domain, sizes, this.sends.entries_end())?;
+        let queues = Queues::new(id, pd, sizes, this.sends.entries_end())?;
         (this.serial, this.number) = (queues.serial(), queues.number());
         this.life = Life::Open(queues);
         Ok(this)
@@ -111,21 +111,21 @@ impl QueuePair {
         self.number
     }
 
-    pub(super) fn open(&self) -> Result<(&Queues, &Arc<Domain>)> {
-        match (&self.life, &self.domain) {
-            (Life::Open(queues), Some(domain)) => Ok((queues, domain)),
+    pub(super) fn open(&self) -> Result<(&Queues, &Arc<Pd>)> {
+        match (&self.life, &self.pd) {
+            (Life::Open(queues), Some(pd)) => Ok((queues, pd)),
             _ => Err(EPIPE),
         }
     }
 
     pub(crate) fn post_receive(&mut self, index: u16) -> Result {
-        let (queues, domain) = self.open()?;
+        let (queues, pd) = self.open()?;
         let receive = self.receives.get(usize::from(index)).filter(|receive| receive.len.is_some());
         let buffer = &receive.ok_or(EINVAL)?.buffer;
         let mut element = bindings::ib_sge {
             addr: buffer.address,
             length: buffer::LEN as u32,
-            lkey: domain.local_key(),
+            lkey: pd.local_key(),
         };
         let mut request =
             bindings::ib_recv_wr { sg_list: &mut element, num_sge: 1, ..Default::default() };
@@ -133,7 +133,7 @@ impl QueuePair {
         // SAFETY: The buffer is mapped, and `&mut self` means that no reference to it is out. It
         // stays closed to the CPU, and allocated, until its completion or the queues' destruction.
         to_result(unsafe {
-            buffer.sync_for_device(domain.device(), buffer::LEN);
+            buffer.sync_for_device(pd.device(), buffer::LEN);
             bindings::c_ib_post_recv(queues.as_raw(), &request)
         })?;
         if let Some(receive) = self.receives.get_mut(usize::from(index)) {
@@ -172,14 +172,14 @@ impl QueuePair {
         if queue != self.serial || status != bindings::IB_WC_SUCCESS {
             return failed(self, status);
         }
-        match (self.receives.get_mut(entry), &self.domain) {
-            (Some(Receive { buffer, len: filled @ None, turn, invalidated }), Some(domain))
+        match (self.receives.get_mut(entry), &self.pd) {
+            (Some(Receive { buffer, len: filled @ None, turn, invalidated }), Some(pd))
                 if *turn == self.receives_completed =>
             {
                 self.receives_completed = turn.wrapping_add(1);
                 let len = buffer::LEN.min(len as usize);
                 // SAFETY: The buffer is mapped.
-                unsafe { buffer.sync_for_cpu(domain.device(), len) };
+                unsafe { buffer.sync_for_cpu(pd.device(), len) };
                 *filled = Some(len);
                 *invalidated =
                     key.map(|key| Invalidation { key, last_chain: self.sends.completed() });
@@ -211,25 +211,25 @@ impl QueuePair {
     /// Lets go of the device, once stopped. Received bytes stay readable; mappings that have not
     /// been released by now never will be.
     pub(crate) fn detach(&mut self) {
-        if let (Life::Quiet, Some(domain)) = (&self.life, self.domain.as_ref()) {
+        if let (Life::Quiet, Some(pd)) = (&self.life, self.pd.as_ref()) {
             let receives = self.receives.iter().map(|receive| &receive.buffer);
             for buffer in Iterator::chain(receives, self.sends.buffers()) {
                 // SAFETY: The buffer is mapped, and the queues are gone.
-                unsafe { buffer.unmap(domain.device()) };
+                unsafe { buffer.unmap(pd.device()) };
             }
             self.sends.retiring.clear();
-            self.domain = None;
+            self.pd = None;
         }
     }
 }
 
-impl Drop for QueuePair {
+impl Drop for Qp {
     fn drop(&mut self) {
         if let Some(queues) = self.stop() {
             self.stopped(queues.destroy().0);
         }
         self.detach();
-        if self.domain.is_some() {
+        if self.pd.is_some() {
             // The device may still be using the buffers.
             mem::forget(mem::take(&mut self.receives));
             self.sends.leak();
