@@ -13,9 +13,9 @@ const DRAIN_MARKER: u32 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeviceLimits {
     /// Work requests on one queue.
-    pub requests: u32,
+    pub max_qp_wr: u32,
     /// Entries in one completion queue.
-    pub completions: u32,
+    pub max_cqe: u32,
     /// Gather elements in one send request.
     pub max_sge: u32,
 }
@@ -55,8 +55,8 @@ impl QueueSizes {
     }
 
     fn fits(&self, limits: &DeviceLimits) -> bool {
-        self.send_queue().max(self.receive_queue()) <= limits.requests
-            && self.completions() <= limits.completions
+        self.send_queue().max(self.receive_queue()) <= limits.max_qp_wr
+            && self.completions() <= limits.max_cqe
     }
 
     /// The next sizes to try. Sends go first, since fewer of them change nothing for the peer.

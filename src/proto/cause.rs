@@ -6,8 +6,8 @@ use core::fmt;
 
 use crate::{
     handshake::Offer,
-    wire::{Kind, Malformed, Parameters, Reason, Reject, Version},
-    Balance, Errno, Failure, Health, Outcome, Seconds,
+    wire::{Kind, Reason, Reject},
+    Balance, Errno, Failure, Health, Outcome, Seconds, Violation,
 };
 
 /// A step in making a connection.
@@ -32,6 +32,8 @@ pub enum Wait {
     Completion,
     /// This message from the peer.
     Answer(Kind),
+    /// LNet, which is still finalizing an earlier message.
+    Finalize,
 }
 
 impl Wait {
@@ -42,33 +44,9 @@ impl Wait {
             Self::Resources => "resources",
             Self::Completion => "completion",
             Self::Answer(kind) => kind.name(),
+Self::Finalize => "finalize",
         }
     }
-}
-
-/// Something that a peer must not send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Violation {
-    /// Bytes that are no message.
-    Malformed(Malformed),
-    /// A message that has no place at this point.
-    Unexpected(Kind),
-    /// A message between other NIDs or incarnations.
-    Misaddressed,
-    /// A CONNACK of another version than was asked for.
-    Version(Version),
-    /// A CONNACK that grants nothing, or more than was offered.
-    Grant(Parameters),
-    /// More credits than it was holding.
-    CreditsInvented(u8),
-    /// A request without a credit.
-    Overspent,
-    /// An answer that nothing is waiting for.
-    UnknownCookie(Kind),
-    /// An LNet operation in a message that cannot carry it.
-    WrongKind(Kind),
-    /// A GET_DONE for more bytes than the sink holds.
-    Overlong(u32),
 }
 
 /// Why a connection, or an attempt at one, ended.
@@ -106,7 +84,17 @@ pub enum Cause {
     TimedOut(Wait, Seconds, Balance),
 }
 
+impl From<Violation> for Cause {
+    fn from(violation: Violation) -> Self {
+        Self::Protocol(violation)
+    }
+}
+
 impl Cause {
+    /// The connection's state contradicts itself, which no peer can cause. Closing is safe; a
+    /// panic is not.
+    pub const INCONSISTENT: Self = Self::Local("keeping track of a transfer", Errno::EFAULT);
+
     /// Whether something went wrong, as opposed to somebody choosing to close.
     pub fn is_error(&self) -> bool {
         !matches!(
@@ -169,10 +157,10 @@ impl Cause {
     /// The outcome of a message that was waiting for `wait` when its connection ended.
     pub(crate) fn abort_outcome(&self, wait: Wait) -> Outcome {
         let health = match (matches!(self, Self::TimedOut(..)), wait) {
-            (true, Wait::Credit | Wait::Resources) => Health::LocalTimeout,
+            (true, Wait::Credit | Wait::Resources | Wait::Finalize) => Health::LocalTimeout,
             (true, Wait::Completion) => Health::NetworkTimeout,
             (true, Wait::Answer(_)) => Health::RemoteTimeout,
-            (false, Wait::Credit | Wait::Resources) => Health::LocalError,
+            (false, Wait::Credit | Wait::Resources | Wait::Finalize) => Health::LocalError,
             (false, Wait::Completion) => return Outcome::Failed(Errno::EIO, Health::RemoteDropped),
             (false, Wait::Answer(_)) => Health::Blameless,
         };
@@ -254,27 +242,8 @@ impl fmt::Display for Wait {
             Self::Resources => f.write_str("queue space or a memory region"),
             Self::Completion => f.write_str("a send to complete"),
             Self::Answer(kind) => write!(f, "its {kind}"),
+Self::Finalize => f.write_str("LNet on this node to take a message back"),
         }
     }
 }
 
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Malformed(fault) => fault.fmt(f),
-            Self::Unexpected(kind) => write!(f, "an unexpected {kind}"),
-            Self::Misaddressed => f.write_str("a message with another NID or incarnation"),
-            Self::Version(version) => write!(f, "a CONNACK of version {version}"),
-            Self::Grant(granted) => write!(
-                f,
-                "a CONNACK outside the offer: depth {}, {} fragments, messages of {} bytes",
-                granted.depth, granted.fragments, granted.message_size
-            ),
-            Self::CreditsInvented(count) => write!(f, "back {count} credits, more than it held"),
-            Self::Overspent => f.write_str("a request without a credit"),
-            Self::UnknownCookie(kind) => write!(f, "a {kind} that answers nothing"),
-            Self::WrongKind(kind) => write!(f, "a {kind} with another kind of LNet header"),
-            Self::Overlong(len) => write!(f, "a GET_DONE for {len} bytes, more than was asked for"),
-        }
-    }
-}

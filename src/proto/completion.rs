@@ -1,8 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Failed work requests, in words. The driver's log and `o2ib-doctor` both speak from here.
+//! Work completions, and failed ones in words, which the driver's log and `o2ib-doctor` share.
 
 use core::fmt;
+
+/// A receive buffer, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BufferId(pub u16);
+
+/// What a work completion says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completed {
+    /// This receive buffer is filled.
+    Receive(BufferId),
+    /// The oldest send chain has run.
+    Chain,
+    /// A work request failed, and the QP with it.
+    Failed(Failure),
+    /// The markers that closing posts on both queues have completed.
+    Drained,
+}
 
 /// The kind of a work request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -20,7 +20,7 @@ const V1_DEPTH: u8 = 8;
 /// The private data of a connection request or its acceptance.
 pub type PrivateData = [u8; HANDSHAKE_LEN];
 
-/// The terms of a connection, proposed or agreed.
+/// The parameters of a connection, proposed or agreed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConnParams {
     /// The protocol version.
@@ -48,7 +48,7 @@ impl ConnParams {
         }
     }
 
-    /// What `parameters` propose, if that is usable and no more than these terms.
+    /// What `parameters` propose, if that is usable and no more than these parameters.
     fn narrow(&self, parameters: &Parameters) -> Option<Self> {
         let depth = u8::try_from(parameters.depth).ok()?;
         let fits = (self.least_depth()..=self.depth).contains(&depth)
@@ -72,12 +72,12 @@ impl ConnParams {
     }
 }
 
-/// What a dialler proposes.
+/// What the active side proposes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offer {
     /// The proposal.
     pub params: ConnParams,
-    /// Fragments may move up or down, so they move once only, or two peers could haggle for ever.
+    /// Fragments may move up or down, so they move once only, or two peers could negotiate for ever.
     fragments_settled: bool,
 }
 
@@ -89,7 +89,7 @@ impl Offer {
         Self { params, fragments_settled: false }
     }
 
-    /// The offer of terms that have been agreed before.
+    /// The offer of parameters that have been agreed before.
     pub(crate) fn repeat(params: ConnParams) -> Self {
         Self { params, fragments_settled: false }
     }
@@ -152,7 +152,7 @@ impl Offer {
     }
 }
 
-/// Two ends and their terms.
+/// Two ends and their parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Agreement {
     /// This end.
@@ -201,14 +201,14 @@ impl Request {
         }
     }
 
-    /// The interface that the dialler wants.
+    /// The interface that the active side wants.
     pub fn target(&self) -> Nid {
         self.target.nid
     }
 
-    /// Decides for the interface `local`, which has the NID that the dialler wants.
+    /// Decides for the interface `local`, which has the NID that the active side wants.
     ///
-    /// Simultaneous dials and restarted peers are both accepted: releases disagree on who wins a
+    /// Simultaneous attempts and restarted peers are both accepted: releases disagree on who wins a
     /// race, and the old incarnation's connections close once the new one is up.
     pub fn judge(&self, local: Endpoint, settings: &Settings) -> Result<Agreement, Rejection> {
         let depth = match self.version {
@@ -274,7 +274,7 @@ pub enum RejectCause {
     Unusable(Parameters),
     /// The connection could not be made.
     NoResources,
-    /// The caller has as many connections as one may.
+    /// The remote address has as many connections as one may.
     RemoteFull,
     /// This address has.
     AddressFull,
@@ -292,7 +292,7 @@ impl RejectCause {
         }
     }
 
-    /// Whether this is a normal step, which the dialler mends by itself.
+    /// Whether this is a normal step, which the active side mends by itself.
     pub fn is_routine(self) -> bool {
         matches!(self, Self::NotReady | Self::Stale | Self::Depth | Self::Fragments)
     }
@@ -335,7 +335,7 @@ impl fmt::Display for RejectCause {
 pub struct Rejection {
     /// For the log.
     pub cause: RejectCause,
-    /// For the dialler.
+    /// For the active side.
     pub reject: Reject,
     /// What it asked for, if it came to comparing that.
     pub asked: Parameters,

@@ -4,7 +4,7 @@
 //!
 //! The crate has no clock, lock or allocator. A [`Connection`] or [`Peer`] is told what happened
 //! and when; it acts through the [`ConnOps`] it was given, and keeps its data in [`Storage`] that
-//! the caller lends. The kernel and the tests run this same code.
+//! the caller provides. The kernel and the tests run this same code.
 
 #![cfg_attr(feature = "cargo", no_std)]
 #![forbid(unsafe_code)]
@@ -16,6 +16,7 @@
     clippy::unwrap_used
 )]
 
+pub mod admission;
 mod budget;
 mod cause;
 mod completion;
@@ -34,22 +35,24 @@ mod peer;
 mod plan;
 mod storage;
 mod time;
+mod violation;
 pub mod wire;
 
 pub use budget::{DeviceLimits, QueueSizes};
-pub use cause::{Cause, Stage, Violation, Wait};
-pub use completion::{Failure, Verb, WcStatus};
+pub use cause::{Cause, Stage, Wait};
+pub use violation::Violation;
+pub use completion::{BufferId, Completed, Failure, Verb, WcStatus};
 pub use connection::{
-    Action, TransferKind, ConnWork, CmEvent, CmStep, Connection, Context, Delivery, Ending, Outgoing,
-    Refusal, Status, RxToken,
+    Attempt, CloseReason, CmEvent, CmStep, ConnWork, Connection, Context, Delivery, Outgoing, Pending,
+    Refusal, RxToken, Status, TransferKind, TransferTable,
 };
 pub use credits::Balance;
-pub use ops::{BufferId, ConnOps, SgOffset, Role, Shortage};
+pub use ops::{ConnOps, CreateError, SgOffset, Role, Shortage};
 pub use fmr::{DirtyMrs, FmrPolicy};
 pub use history::History;
 pub use mr_state::MrState;
 pub use nid::Nid;
 pub use outcome::{Errno, Health, Outcome};
-pub use peer::{Attempt, Peer, Report, Verdict};
+pub use peer::{Peer, Report, Verdict};
 pub use storage::{NoMemory, Queue, Storage};
 pub use time::{Instant, Seconds};

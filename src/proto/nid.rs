@@ -23,7 +23,7 @@ impl Nid {
         )
     }
 
-    /// The address to dial.
+    /// The address to connect to.
     pub fn address(self) -> Ipv4Addr {
         Ipv4Addr::from_bits(self.0 as u32)
     }

@@ -4,12 +4,8 @@
 
 use crate::{
     wire::{Fragment, Header, RemoteBuf},
-    DeviceLimits, Errno, MrState, QueueSizes, Storage,
+    BufferId, DeviceLimits, Errno, MrState, QueueSizes, Storage,
 };
-
-/// A receive buffer, numbered from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BufferId(pub u16);
 
 /// Which way a message's bytes flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +28,24 @@ pub struct SgOffset {
 /// Why a message could not be mapped, or given a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
-    /// A pool is empty. The fabric will refill it and call [`resume`](crate::Connection::resume).
+    /// A pool is empty, and is being refilled.
     Later,
     /// Trying again would not help.
     Never(Errno),
 }
 
-/// One queue pair and what goes with it. It holds no policy, and never waits.
+/// Why the CQ or the QP could not be created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateError {
+    /// The device refused, and may accept smaller sizes.
+    TooLarge(Errno),
+    /// The sizes are not the cause.
+    Failed(Errno),
+}
+
+/// One QP, its buffers and its pools. It chooses which MR or table a message gets.
+///
+/// Only `create_queues` and `alloc_buffers` may wait for memory or for the device's firmware.
 ///
 /// Send requests are *staged* one by one and then posted as a chain, of which only the last is
 /// signalled. Chains complete in order.
@@ -50,10 +57,14 @@ pub trait ConnOps {
 
     /// What the device allows.
     fn limits(&self) -> DeviceLimits;
-    /// Creates the queues and buffers. After a failure it may be called again.
-    fn open(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
+    /// Where its tables should lie.
+fn node(&self) -> <Self::Storage as Storage>::Node;
+/// Creates the CQ and the QP. After a failure it may be called again.
+fn create_queues(&mut self, sizes: &QueueSizes) -> Result<(), CreateError>;
+/// Allocates their message buffers, and the connection's reserve.
+fn alloc_buffers(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
 
-    /// Hands a receive buffer to the device.
+/// Hands a receive buffer to the device.
     fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno>;
     /// The bytes that arrived in a buffer which has not been posted since. They outlive the queues.
     fn received(&self, buffer: BufferId) -> &[u8];
@@ -80,16 +91,15 @@ pub trait ConnOps {
     fn attach_mr(&mut self, message: &mut Self::Message) -> Result<MrState, Shortage>;
     /// Attaches a region of the FMR pool that is still registered for exactly these pages.
     fn attach_cached(&mut self, message: &mut Self::Message) -> Option<MrState>;
-    /// A stretch of the mapped message that the device sees as contiguous. With a region attached,
+    /// A DMA segment of the mapped message. With a region attached,
     /// there is only one.
     fn segment(message: &Self::Message, index: usize) -> Option<Fragment>;
     /// Counts the message's region as closed by what arrived in `buffer`, unless that proves too little.
     fn closed_by_peer(&mut self, message: &mut Self::Message, buffer: BufferId) -> bool;
     /// A number that the peer cannot guess.
     fn secret(&mut self) -> u32;
-    /// Unmaps the message, if it is mapped. Its region returns to the pool in state `key`, or is
-    /// destroyed if there is none.
-    fn release(&mut self, message: &mut Self::Message, key: Option<MrState>);
+    /// Unmaps the message, if it is mapped. Its MR, if it has one, returns to the pool in state `key`.
+fn release(&mut self, message: &mut Self::Message, key: Option<MrState>);
 
     /// Makes every region in the FMR pool due for invalidation.
     fn flush_cache(&mut self);
@@ -101,11 +111,11 @@ pub trait ConnOps {
     fn flushed(&mut self);
 
     /// Stages the invalidation of the message's region.
-    fn invalidate(&mut self, message: &mut Self::Message, key: u32) -> Result<(), Errno>;
+    fn add_inv_wr(&mut self, message: &mut Self::Message, key: u32) -> Result<(), Errno>;
     /// Stages its registration, with remote write access only for a sink.
-    fn register(&mut self, message: &mut Self::Message, key: u32) -> Result<(), Errno>;
-    /// Stages a write that fills `to` with the message's bytes, starting `from` a place in its runs.
-    fn write(
+    fn add_reg_wr(&mut self, message: &mut Self::Message, key: u32) -> Result<(), Errno>;
+    /// Stages a write that fills `to` with the message's bytes, starting `from` a place in its segments.
+    fn add_write_wr(
         &mut self,
         message: &mut Self::Message,
         from: SgOffset,
@@ -114,7 +124,7 @@ pub trait ConnOps {
     /// The next send buffer. Buffers are used in rotation.
     fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;
     /// Stages the send of that buffer's first `len` bytes, which `invalidates` a key of the peer's.
-    fn send(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno>;
+    fn add_send_wr(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno>;
     /// Posts what is staged.
     fn post(&mut self) -> Result<(), Errno>;
 }

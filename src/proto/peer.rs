@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One remote interface: its connections, the messages waiting for one, and when to dial again.
+//! One remote interface: its connections, the messages waiting for one, and when to reconnect.
 
 use core::{
     iter::{repeat_n, RepeatN},
@@ -13,23 +13,12 @@ use crate::{
     options::Settings,
     storage::Queue,
     wire::Version,
-    Cause, Context, Errno, History, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
+    Attempt, Cause, Context, Errno, History, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
 };
 
 /// Retries in a row that go at once. Later ones wait for [`RETRY_PAUSE`].
 const PROMPT_RETRIES: u8 = 10;
 const RETRY_PAUSE: Seconds = Seconds(1);
-
-/// Orders for one attempt to connect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Attempt {
-    /// What to propose.
-    pub offer: Offer,
-    /// When to start.
-    pub not_before: Instant,
-    /// When the oldest waiting message runs out of time.
-    pub give_up: Instant,
-}
 
 /// What to tell the administrator about a connection's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,18 +56,18 @@ enum ConnState {
 struct Member<C> {
     connection: C,
     state: ConnState,
-    /// The stretch of unbroken contact in which it was established.
-    spell: Option<u32>,
+    /// The period of unbroken contact in which it was established.
+    generation: Option<u32>,
 }
 
 /// The state of one peer, whose messages are `M` and whose connections are named by `C`.
 pub struct Peer<M, C, S: Storage> {
     members: Queue<Member<C>, S>,
     waiting: Queue<Outgoing<M>, S>,
-    /// What the peer last took or asked for, so that the next attempt need not haggle.
+    /// What the peer last took or asked for, so that the next attempt need not negotiate.
     offer: Option<Offer>,
     turn: usize,
-    spell: u32,
+    generation: u32,
     retries: u8,
     lost: bool,
     history: History,
@@ -91,7 +80,7 @@ impl<M, C, S: Storage> Default for Peer<M, C, S> {
             waiting: Queue::default(),
             offer: None,
             turn: 0,
-            spell: 0,
+            generation: 0,
             retries: 0,
             lost: false,
             history: History::default(),
@@ -194,11 +183,11 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
     /// Adds an attempt: ours if `active`, otherwise the peer's.
     pub fn add(&mut self, connection: C, active: bool) -> Result<(), NoMemory> {
         let state = if active { ConnState::Connecting } else { ConnState::Accepting };
-        self.members.push(Member { connection, state, spell: None }).map_err(|_| NoMemory)
+        self.members.push(Member { connection, state, generation: None }).map_err(|_| NoMemory)
     }
 
     /// Takes the waiting messages if no attempt could be started for them.
-    pub fn take_stranded(&mut self) -> Queue<Outgoing<M>, S> {
+    pub fn take_unsendable(&mut self) -> Queue<Outgoing<M>, S> {
         if self.is_usable() {
             Queue::default()
         } else {
@@ -225,17 +214,17 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
             version: agreement.params.version,
         };
         if self.count(|state| state == current) == 0 {
-            self.spell = self.spell.wrapping_add(1);
+            self.generation = self.generation.wrapping_add(1);
         }
         for member in self.members.iter_mut() {
             match member.state {
                 ConnState::Connecting if member.connection == *connection => {
                     // The device may have forced a lower depth than was meant.
                     self.offer = Some(Offer::repeat(agreement.params));
-                    (member.state, member.spell) = (current, Some(self.spell));
+                    (member.state, member.generation) = (current, Some(self.generation));
                 }
                 ConnState::Accepting if member.connection == *connection => {
-                    (member.state, member.spell) = (current, Some(self.spell));
+                    (member.state, member.generation) = (current, Some(self.generation));
                 }
                 old @ ConnState::Established { .. } if old != current => {
                     member.state = ConnState::Closing;
@@ -265,7 +254,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
             report: Report::Nothing,
             down: false,
         };
-        let Some(Member { state, spell, .. }) = member else { return verdict };
+        let Some(Member { state, generation, .. }) = member else { return verdict };
 
         let next_offer = match *cause {
             Cause::Rejected(reject, offer) => offer.after(&reject),
@@ -282,13 +271,13 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
 
         let attempt = matches!(state, ConnState::Connecting | ConnState::Accepting);
         let (alone, connected) = (!self.is_usable(), self.count_established() > 0);
-        // A caller whose handshakes overlap and never end would keep the peer hopeful for ever.
+        // A peer whose handshakes overlap and never end would count as usable for ever.
         let overdue = self.waiting.get(0).is_some_and(|old| cx.now >= old.since.after(cx.timeout));
-        verdict.failed = if overdue { self.take_waiting() } else { self.take_stranded() };
+        verdict.failed = if overdue { self.take_waiting() } else { self.take_unsendable() };
         // A stranger's failed attempt loses nothing.
         let in_use = state != ConnState::Accepting || !verdict.failed.is_empty();
         // Connections that fail together are one loss, which the last of them counts.
-        let last = spell.is_some() && self.members.iter().all(|other| other.spell != spell);
+        let last = generation.is_some() && self.members.iter().all(|other| other.generation != generation);
         self.history.note(cause, last, cx.now);
         if cause.is_error() {
             verdict.down = alone && in_use;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Containers over memory that the caller lends.
+//! Containers over memory that the caller provides.
 
 use core::{mem, ops::DerefMut};
 
-/// The caller could not lend more memory.
+/// The caller has no more memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoMemory;
 
@@ -13,8 +13,11 @@ pub trait Storage {
     /// An owned array. The default one is empty and needs no memory.
     type Array<T>: DerefMut<Target = [T]> + Default;
 
-    /// Makes an array of `len` elements.
-    fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Self::Array<T>, NoMemory>;
+    /// Where an array should lie. The default is anywhere.
+type Node: Copy + Default;
+
+/// Makes an array of `len` elements.
+fn array<T>(len: usize, node: Self::Node, element: impl FnMut() -> T) -> Result<Self::Array<T>, NoMemory>;
 }
 
 /// A ring that grows when it is full.
@@ -33,15 +36,16 @@ impl<T, S: Storage> Default for Queue<T, S> {
 impl<T, S: Storage> Queue<T, S> {
     const FIRST_CAPACITY: usize = 4;
 
-    pub(crate) fn with_capacity(capacity: usize) -> Result<Self, NoMemory> {
-        Ok(Self { slots: S::array(capacity, || None)?, head: 0, len: 0 })
+    pub(crate) fn with_capacity(capacity: usize, node: S::Node) -> Result<Self, NoMemory> {
+        Ok(Self { slots: S::array(capacity, node, || None)?, head: 0, len: 0 })
     }
 
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether it has no element.
+pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
@@ -98,7 +102,7 @@ impl<T, S: Storage> Queue<T, S> {
     #[cold]
     fn grow(&mut self) -> Result<(), NoMemory> {
         let capacity = self.len.saturating_mul(2).max(Self::FIRST_CAPACITY);
-        let mut slots = S::array(capacity, || None)?;
+        let mut slots = S::array(capacity, S::Node::default(), || None)?;
         let len = self.len;
         slots.iter_mut().take(len).for_each(|slot| *slot = self.pop());
         *self = Self { slots, head: 0, len };
@@ -106,7 +110,7 @@ impl<T, S: Storage> Queue<T, S> {
     }
 }
 
-/// Names a value in a [`Slab`]. The serial keeps an old id from naming the slot's next tenant.
+/// Names a value in a [`Slab`]. The serial keeps an old id from naming the slot's next value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Id {
     index: u32,
@@ -119,8 +123,8 @@ impl Id {
     }
 }
 
-/// A first-in, first-out line of slab entries. It is threaded through the slab, so joining one
-/// cannot fail. An entry stands in at most one line.
+/// A first-in, first-out list of slab entries. It is threaded through the slab, so joining one
+/// cannot fail. An entry is on at most one list.
 #[derive(Default)]
 pub(crate) struct List {
     ends: Option<(u32, u32)>,
@@ -138,7 +142,16 @@ struct Slot<T> {
     next: u32,
 }
 
-/// Values under stable ids.
+/// Vacant slots, for a [`Slab`] to move into.
+pub(crate) struct Slots<T, S: Storage>(S::Array<Slot<T>>);
+
+impl<T, S: Storage> Slots<T, S> {
+    pub(crate) fn new(len: usize, node: S::Node) -> Result<Self, NoMemory> {
+        S::array(len, node, || Slot { value: None, serial: 0, next: 0 }).map(Self)
+    }
+}
+
+/// Values under stable ids. It never allocates.
 pub(crate) struct Slab<T, S: Storage> {
     slots: S::Array<Slot<T>>,
     vacant: List,
@@ -156,34 +169,27 @@ impl<T, S: Storage> Slab<T, S> {
         self.len
     }
 
-    /// Makes sure that `additional` insertions will succeed.
-    pub(crate) fn reserve(&mut self, additional: usize) -> Result<(), NoMemory> {
-        let needed = self.len.saturating_add(additional);
-        if needed > self.slots.len() {
-            self.grow(needed)?;
-        }
-        Ok(())
-    }
+    pub(crate) fn capacity(&self) -> usize {
+    self.slots.len()
+}
 
-    #[cold]
-    fn grow(&mut self, needed: usize) -> Result<(), NoMemory> {
-        let old = self.slots.len();
-        let new = u32::try_from(needed.max(old.saturating_mul(2))).map_err(|_| NoMemory)?;
-        let mut slots = S::array(new as usize, || Slot { value: None, serial: 0, next: 0 })?;
+pub(crate) fn vacancies(&self) -> usize {
+    self.capacity().saturating_sub(self.len)
+}
+
+/// Moves into `slots`, if there are more of them.
+pub(crate) fn grow(&mut self, Slots(mut slots): Slots<T, S>) {
+    let added = self.slots.len()..slots.len();
+    if !added.is_empty() {
         slots.iter_mut().zip(self.slots.iter_mut()).for_each(|(to, from)| mem::swap(to, from));
         self.slots = slots;
-        for index in old as u32..new {
-            Self::link(&mut self.slots, &mut self.vacant, index);
-        }
-        Ok(())
     }
+    added.for_each(|index| Self::link(&mut self.slots, &mut self.vacant, index as u32));
+}
 
-    /// Stores `value`, leaving at least `headroom` slots vacant, or hands it back.
-    pub(crate) fn insert(&mut self, value: T, headroom: usize) -> Result<Id, T> {
-        if self.reserve(headroom.saturating_add(1)).is_err() {
-            return Err(value);
-        }
-        let Some((index, slot)) = Self::unlink(&mut self.slots, &mut self.vacant) else {
+/// Stores `value`, or hands it back if no slot is vacant.
+pub(crate) fn insert(&mut self, value: T) -> Result<Id, T> {
+let Some((index, slot)) = Self::unlink(&mut self.slots, &mut self.vacant) else {
             return Err(value);
         };
         slot.value = Some(value);
@@ -192,7 +198,7 @@ impl<T, S: Storage> Slab<T, S> {
         Ok(Id { index, serial: slot.serial })
     }
 
-    /// Drops an entry that stands in no line.
+    /// Drops an entry that is on no list.
     pub(crate) fn remove(&mut self, id: Id) {
         if let Some(slot) = self.slot_mut(id).filter(|slot| slot.value.is_some()) {
             slot.value = None;
@@ -209,26 +215,14 @@ impl<T, S: Storage> Slab<T, S> {
         self.slot_mut(id)?.value.as_mut()
     }
 
-    /// The present tenant of the slot that an id's `bits` name, whatever their serial.
-    pub(crate) fn at_index(&mut self, bits: u64) -> Option<(Id, &mut T)> {
-        let index = bits as u32;
-        let slot = self.slots.get_mut(index as usize)?;
+    /// The value in slot `index`, whatever its serial.
+pub(crate) fn at_index(&mut self, index: u32) -> Option<(Id, &mut T)> {
+let slot = self.slots.get_mut(index as usize)?;
         Some((Id { index, serial: slot.serial }, slot.value.as_mut()?))
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.slots.iter().filter_map(|slot| slot.value.as_ref())
-    }
-
-    /// Lines up every entry. All other lines are void afterwards.
-    pub(crate) fn list_all(&mut self) -> List {
-        let mut list = List::default();
-        for index in 0..self.slots.len() {
-            if self.slots.get(index).is_some_and(|slot| slot.value.is_some()) {
-                Self::link(&mut self.slots, &mut list, index as u32);
-            }
-        }
-        list
     }
 
     pub(crate) fn join(&mut self, list: &mut List, id: Id) {

@@ -20,13 +20,13 @@ impl Instant {
         Self(self.0.saturating_add(u64::from(delay.0).saturating_mul(1000)))
     }
 
-    /// The earliest instant after this one. The caller's clock may well be coarser.
-    #[inline]
-    pub(crate) fn next_tick(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
+    /// The instant that is `millis` later. The caller's clock may well be coarser.
+#[inline]
+pub(crate) fn after_millis(self, millis: u64) -> Self {
+    Self(self.0.saturating_add(millis))
+}
 
-    /// Milliseconds since `earlier`, or 0 if that is in fact later.
+/// Milliseconds since `earlier`, or 0 if that is in fact later.
     #[inline]
     pub fn millis_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)

@@ -2,6 +2,10 @@
 
 //! The module's options, and the releases that have them.
 
+use std::sync::LazyLock;
+
+use proto::options::Opt;
+
 use super::release::Release;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,43 +21,19 @@ pub(super) struct Known {
     default: i32,
 }
 
-const fn signed(name: &'static str, default: i32) -> Known {
-    Known { name, kind: Type::Signed, default }
-}
-
-/// Those of bindings/options.h, and the one that Lustre 2.8 dropped.
-pub(super) const OPTIONS: [Known; 30] = [
-    signed("service", 987),
-    signed("cksum", 0),
-    signed("timeout", 50),
-    signed("nscheds", 0),
-    Known { name: "conns_per_peer", kind: Type::Unsigned, default: 1 },
-    signed("ntx", 512),
-    signed("credits", 256),
-    signed("peer_credits", 8),
-    signed("peer_credits_hiw", 0),
-    signed("peer_buffer_credits", 0),
-    signed("peer_timeout", 180),
-    Known { name: "ipif_name", kind: Type::Text, default: 0 },
-    signed("retry_count", 5),
-    signed("rnr_retry_count", 6),
-    signed("keepalive", 100),
-    signed("ib_mtu", 0),
-    signed("concurrent_sends", 0),
-    signed("use_fastreg_gaps", 0),
-    signed("map_on_demand", 1),
-    signed("fmr_pool_size", 512),
-    signed("fmr_flush_trigger", 384),
-    signed("fmr_cache", 1),
-    signed("dev_failover", 0),
-    signed("require_privileged_port", 0),
-    signed("use_privileged_port", 1),
-    Known { name: "wrq_sge", kind: Type::Unsigned, default: 2 },
-    signed("use_fmr_pool", 0),
-    signed("remote_invalidation", 1),
-    signed("tos", -1),
-    signed("pmr_pool_size", 512),
-];
+/// The numeric ones, the one that is text, and the one that Lustre 2.8 dropped.
+pub(super) static OPTIONS: LazyLock<Vec<Known>> = LazyLock::new(|| {
+    let numeric = Opt::ALL.iter().map(|option| Known {
+        name: option.name(),
+        kind: if option.is_unsigned() { Type::Unsigned } else { Type::Signed },
+        default: option.default(),
+    });
+    let others = [
+        Known { name: "ipif_name", kind: Type::Text, default: 0 },
+        Known { name: "pmr_pool_size", kind: Type::Signed, default: 512 },
+    ];
+    numeric.chain(others).collect()
+});
 
 pub(super) fn find(name: &str) -> Option<&'static Known> {
     OPTIONS.iter().find(|option| option.name == name)

@@ -5,7 +5,7 @@
 use proto::WcStatus;
 use serde::Serialize;
 
-use super::format::Match;
+use super::{format::Match, status_words::number_of};
 
 /// Which half of a queue pair failed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -33,43 +33,6 @@ const OPERATIONS: [(&str, &[&str]); 6] = [
     (REGISTRATION, &["memreg", "fastreg", "fast reg", "sig", "registration"]),
     (INVALIDATION, &["local_inv", "localinv", "inv rkey", "li", "invalidation"]),
 ];
-
-/// What `ib_wc_status_msg` gives for each number. The first name of a pair is the older.
-const STATUS_WORDS: [&[&str]; 22] = [
-    &[],
-    &["local length error"],
-    &["local QP operation error"],
-    &["local EE context operation error"],
-    &["local protection error"],
-    &["WR flushed"],
-    &["memory management operation error", "memory bind operation error"],
-    &["bad response error"],
-    &["local access error"],
-    &["invalid request error", "remote invalid request error"],
-    &["remote access error"],
-    &["remote operation error"],
-    &["transport retry counter exceeded"],
-    &["RNR retry counter exceeded"],
-    &["local RDD violation error"],
-    &["remote invalid RD request"],
-    &["operation aborted"],
-    &["invalid EE context number"],
-    &["invalid EE context state"],
-    &["fatal error"],
-    &["response timeout error"],
-    &["general error"],
-];
-
-/// The number whose words open `text`, and their length.
-pub(super) fn status_words(text: &[u8]) -> Option<(u32, usize)> {
-    (0..).zip(STATUS_WORDS).find_map(|(number, names)| {
-        Some((number, names.iter().find(|words| text.starts_with(words.as_bytes()))?.len()))
-    })
-}
-
-fn number_of(words: &str) -> Option<u32> {
-    status_words(words.as_bytes()).map(|(number, _)| number)
-}
 
 /// The status of an mlx4 or mlx5 syndrome, if the drivers know it.
 pub(super) fn syndrome_status(syndrome: u32) -> Option<WcStatus> {

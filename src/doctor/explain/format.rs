@@ -7,7 +7,7 @@
 //! status. A format may open with a word field, which is the word before its first literal; the
 //! colons and spaces between the two may vary.
 
-use super::completion::status_words;
+use super::status_words::status_words;
 
 const MOST_FIELDS: usize = 10;
 const LONGEST_FIELD: usize = 80;

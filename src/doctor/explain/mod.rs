@@ -10,6 +10,7 @@ mod completion;
 mod cqe;
 mod finding;
 mod format;
+mod status_words;
 mod scanner;
 mod stamp;
 mod tally;

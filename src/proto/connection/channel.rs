@@ -1,19 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The transfers of an established connection: their books, deadlines and ends.
+//! The transfers of an established connection: their queues, deadlines and ends.
 
 use super::{
-    transfer::{TxQueue, Outgoing, Step, Transfer},
-    Context,
+    context::Context,
+    delivery::Delivery,
+    transfer::{Outgoing, Step, Transfer, TxQueue},
 };
 use crate::{
     credits::{Credits, Refund},
     handshake::Agreement,
     limits::BACKLOG,
     options::Settings,
-    storage::{Id, List, Queue, Slab},
-    BufferId, Cause, Errno, ConnOps, Instant, NoMemory, Outcome, QueueSizes, Seconds, Wait,
+    storage::{Id, List, Queue, Slab, Slots},
+    BufferId, Cause, ConnOps, Errno, Health, Instant, NoMemory, Outcome, QueueSizes, Seconds, Storage, Wait,
 };
+
+/// Why a connection did not take a message.
+pub enum Refusal<M> {
+    /// It is closing. Another connection may do.
+    Closed(Outgoing<M>),
+    /// It must first grow to a [`TransferTable`] of this size.
+    Full(Outgoing<M>, usize),
+    /// The message has failed.
+    Failed(M, Outcome),
+}
+
+/// Room for a connection's transfers. It is allocated with the connection unlocked.
+pub struct TransferTable<F: ConnOps>(pub(super) Slots<Transfer<F::Message>, F::Storage>);
+
+impl<F: ConnOps> TransferTable<F> {
+    /// Room for `size` of them.
+    pub fn new(size: usize, node: <F::Storage as Storage>::Node) -> Result<Self, NoMemory> {
+        Slots::new(size, node).map(Self)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
@@ -38,11 +59,16 @@ pub(super) struct Channel<F: ConnOps> {
     pub(super) max_sge: u8,
     pub(super) transfers: Slab<Transfer<F::Message>, F::Storage>,
     pub(super) queues: [List; TxQueue::ALL.len()],
-    /// How many transfers stand in them.
+    /// How many transfers are in them.
     pub(super) queued: usize,
-    /// Sinks to invalidate. They go before any lane.
+    /// Sinks to invalidate. They go before any queue.
     pub(super) closing: List,
-    finished: List,
+/// Finished transfers that this end started, or that failed. LNet sends nothing for these.
+pub(super) sent: List,
+/// The other finished transfers. LNet may wait for its configuration lock to acknowledge one.
+pub(super) received: List,
+/// Messages for LNet, in order of arrival.
+pub(super) deliveries: Queue<Delivery, F::Storage>,
     pub(super) chains: Queue<Chain, F::Storage>,
     /// Hardware frees a send queue slot only when a completion after it has been polled.
     pub(super) free_requests: u16,
@@ -50,29 +76,29 @@ pub(super) struct Channel<F: ConnOps> {
     pub(super) last_sent: Instant,
     /// Set while traffic flows both ways, so that an answer will probably return the credits.
     pub(super) expects_traffic: bool,
-    /// When the worker is to send a NOOP that is due, unless such an answer comes first.
+    /// When the timer is to send a NOOP that is due, unless such an answer comes first.
     pub(super) noop_at: Instant,
-    pub(super) flushing: bool,
+/// When to try an empty pool again, and the milliseconds until the try after that.
+pub(super) retry_at: Instant,
+pub(super) backoff: u64,
+pub(super) flushing: bool,
 }
 
 /// Transfers for which there is always room, for each credit: one that we start, one that the peer
 /// starts, and one of each whose last chain is in flight.
 const TRANSFERS_PER_CREDIT: usize = 4;
 
-/// What to say when the books contradict themselves. Closing is safe; a panic is not.
-pub(super) const INCONSISTENT: Cause = Cause::Local("keeping track of a transfer", Errno::EFAULT);
-
 impl<F: ConnOps> Channel<F> {
     pub(super) fn new(
         agreement: Agreement,
         sizes: QueueSizes,
-        settings: &Settings,
+        settings: &Settings, node: <F::Storage as Storage>::Node,
         cx: &Context,
     ) -> Result<Self, NoMemory> {
-        let mut transfers = Slab::default();
-        transfers
-            .reserve(usize::from(agreement.params.depth).saturating_mul(TRANSFERS_PER_CREDIT))?;
-        Ok(Self {
+        let depth = usize::from(agreement.params.depth);
+let mut transfers = Slab::default();
+transfers.grow(Slots::new(depth.saturating_mul(TRANSFERS_PER_CREDIT), node)?);
+Ok(Self {
             agreement,
             credits: Credits::new(&agreement.params, settings),
             max_sge: sizes.max_sge,
@@ -80,42 +106,47 @@ impl<F: ConnOps> Channel<F> {
             queues: Default::default(),
             queued: 0,
             closing: List::default(),
-            finished: List::default(),
-            chains: Queue::with_capacity(sizes.requests().into())?,
+            sent: List::default(), received: List::default(), deliveries: Queue::with_capacity(depth, node)?,
+            chains: Queue::with_capacity(sizes.requests().into(), node)?,
             free_requests: sizes.requests(),
             free_sends: sizes.sends,
             last_sent: cx.now,
             expects_traffic: false,
             noop_at: Instant::NEVER,
-            flushing: false,
+            retry_at: Instant::NEVER, backoff: 1, flushing: false,
         })
     }
 
-    /// Takes one of our messages, or hands it back if there is no room.
-    pub(super) fn queue(
-        &mut self,
-        outgoing: Outgoing<F::Message>,
-    ) -> Result<(), (F::Message, Errno)> {
-        let Outgoing { message, transfer_kind, since } = outgoing;
-        if self.transfers.len() >= BACKLOG {
-            return Err((message, Errno::ENOBUFS));
-        }
-        // Our own backlog must not use up the room for the peer's requests, nor for those whose
-        // credit has gone back before their last completion.
-        let headroom = usize::from(self.agreement.params.depth).saturating_mul(2);
-        match self
-            .transfers
-            .insert(Transfer::new(Some(message), Step::Queued(transfer_kind), since), headroom)
-        {
-            Ok(id) => self.join(transfer_kind.into(), id),
-            Err(transfer) => {
-                return transfer.message.map_or(Ok(()), |message| Err((message, Errno::ENOMEM)))
-            }
-        }
-        Ok(())
+    /// Takes one of our messages.
+pub(super) fn queue_tx(&mut self, outgoing: Outgoing<F::Message>) -> Result<(), Refusal<F::Message>> {
+    let dropped = |message| Refusal::Failed(message, Outcome::Failed(Errno::ENOBUFS, Health::LocalDropped));
+    if self.transfers.len() >= BACKLOG {
+        return Err(dropped(outgoing.message));
     }
+    // Our own backlog must not use up the room for the peer's requests, nor for those whose
+    // credit has gone back before their last completion.
+    if self.transfers.vacancies() <= self.depth().saturating_mul(2) {
+        return Err(Refusal::Full(outgoing, self.transfers.capacity().saturating_mul(2)));
+    }
+    let Outgoing { message, kind, since } = outgoing;
+    match self.transfers.insert(Transfer::new(Some(message), Step::Queued(kind), since)) {
+        Ok(id) => self.join(kind.into(), id),
+        Err(transfer) => return transfer.message.map(dropped).map_or(Ok(()), Err),
+    }
+    Ok(())
+}
 
-    pub(super) fn join(&mut self, queue: TxQueue, id: Id) {
+fn depth(&self) -> usize {
+    self.agreement.params.depth.into()
+}
+
+/// Whether LNet may have a delivery now. Every one that it could be holding must have a slot
+/// for its answer, so deliveries pause while finished transfers fill the table.
+pub(super) fn can_deliver(&self) -> bool {
+    !self.deliveries.is_empty() && self.transfers.vacancies() >= self.depth()
+}
+
+pub(super) fn join(&mut self, queue: TxQueue, id: Id) {
         if let Some(list) = self.queues.get_mut(queue as usize) {
             self.transfers.join(list, id);
             self.queued = self.queued.saturating_add(1);
@@ -124,8 +155,8 @@ impl<F: ConnOps> Channel<F> {
 
     /// Takes the transfer at the head of `queue` out of it.
     pub(super) fn leave(&mut self, queue: TxQueue) -> Result<(), Cause> {
-        self.transfers.leave(self.queues.get_mut(queue as usize).ok_or(INCONSISTENT)?);
-        self.queued = self.queued.checked_sub(1).ok_or(INCONSISTENT)?;
+        self.transfers.leave(self.queues.get_mut(queue as usize).ok_or(Cause::INCONSISTENT)?);
+        self.queued = self.queued.checked_sub(1).ok_or(Cause::INCONSISTENT)?;
         Ok(())
     }
 
@@ -149,7 +180,7 @@ impl<F: ConnOps> Channel<F> {
         Ok(())
     }
 
-    pub(super) fn chain_completed(&mut self, ops: &mut F) {
+    pub(super) fn chain_completed(&mut self, ops: &mut F, cx: &Context) {
         let Some(chain) = self.chains.pop() else { return };
         self.free_requests = self.free_requests.saturating_add(chain.requests);
         self.free_sends = self.free_sends.saturating_add(chain.sends.into());
@@ -163,13 +194,13 @@ impl<F: ConnOps> Channel<F> {
                 let Some(transfer) = self.transfers.get_mut(id) else { return };
                 transfer.chains = transfer.chains.saturating_sub(1);
                 let step = transfer.step;
-                self.step(ops, id, step);
+                self.step(ops, id, step, cx);
             }
         }
     }
 
     /// Moves a transfer on, and finishes it if it has ended and the device is done with it.
-    pub(super) fn step(&mut self, ops: &mut F, id: Id, step: Step) {
+    pub(super) fn step(&mut self, ops: &mut F, id: Id, step: Step, cx: &Context) {
         let Some(transfer) = self.transfers.get_mut(id) else { return };
         transfer.step = step;
         let outcome = match step {
@@ -177,51 +208,52 @@ impl<F: ConnOps> Channel<F> {
             Step::Ending(outcome) if transfer.chains == 0 => outcome,
             _ => return,
         };
-        if let Some(message) = &mut transfer.message {
-            ops.release(message, transfer.key.take());
-            if matches!(outcome, Outcome::Failed(..)) {
-                ops.flush_cache();
-            }
+        let Some(message) = &mut transfer.message else { return self.transfers.remove(id) };
+    ops.release(message, transfer.key.take());
+    let failed = matches!(outcome, Outcome::Failed(..));
+    if failed {
+        ops.flush_cache();
+    }
+    (transfer.step, transfer.since) = (Step::Finished(outcome), cx.now);
+    let list = if transfer.incoming && !failed { &mut self.received } else { &mut self.sent };
+    self.transfers.join(list, id);
+}
+
+/// Removes a finished transfer that is on no list.
+pub(super) fn take_finished(&mut self, id: Id) -> Option<(F::Message, Outcome)> {
+    let transfer = self.transfers.get_mut(id)?;
+    let Step::Finished(outcome) = transfer.step else { return None };
+    let message = transfer.message.take()?;
+    self.transfers.remove(id);
+    Some((message, outcome))
+}
+
+/// Finishes every transfer. Their messages have been unmapped.
+pub(super) fn abort(&mut self, ops: &mut F, cause: &Cause, cx: &Context) {
+    (self.queues, self.queued, self.closing) = Default::default();
+    for index in 0..self.transfers.capacity() as u32 {
+        let Some((id, transfer)) = self.transfers.at_index(index) else { continue };
+        let outcome = match transfer.step {
+            Step::Finished(_) => continue,
+            Step::Closing(known) | Step::Ending(known) => known,
+            _ => cause.abort_outcome(transfer.wait(|_| true)),
+        };
+        (transfer.key, transfer.chains) = (None, 0);
+        self.step(ops, id, Step::Ending(outcome), cx);
+    }
+}
+
+/// Turns the received messages into failures, which LNet can take back without sending.
+pub(super) fn fail_received(&mut self) {
+    while let Some(id) = self.transfers.leave(&mut self.received) {
+        if let Some(transfer) = self.transfers.get_mut(id) {
+            transfer.step = Step::Finished(Outcome::Failed(Errno::ETIMEDOUT, Health::Blameless));
         }
-        transfer.step = Step::Finished(outcome);
-        self.transfers.join(&mut self.finished, id);
+        self.transfers.join(&mut self.sent, id);
     }
+}
 
-    pub(super) fn has_finished(&self) -> bool {
-        !self.finished.is_empty()
-    }
-
-    pub(super) fn take_finished(&mut self) -> Option<(F::Message, Outcome)> {
-        loop {
-            let id = self.transfers.leave(&mut self.finished)?;
-            let Transfer { message, step, .. } = self.transfers.get_mut(id)?;
-            let (message, step) = (message.take(), *step);
-            self.transfers.remove(id);
-            if let (Some(message), Step::Finished(outcome)) = (message, step) {
-                return Some((message, outcome));
-            }
-        }
-    }
-
-    /// Finishes every transfer. Nobody knows how far their chains ran, so their regions go too.
-    pub(super) fn abort(&mut self, ops: &mut F, cause: &Cause) {
-        (self.queues, self.queued) = Default::default();
-        self.closing = List::default();
-        self.finished = List::default();
-        let mut all = self.transfers.list_all();
-        while let Some(id) = self.transfers.leave(&mut all) {
-            let Some(transfer) = self.transfers.get_mut(id) else { continue };
-            let outcome = match transfer.step {
-                Step::Closing(known) | Step::Ending(known) | Step::Finished(known) => known,
-                _ => cause.abort_outcome(transfer.wait(|_| true)),
-            };
-            transfer.key = None;
-            transfer.chains = 0;
-            self.step(ops, id, Step::Ending(outcome));
-        }
-    }
-
-    /// Fails if anything is overdue. Otherwise says when to look again.
+/// Fails if anything is overdue. Otherwise says when to look again.
     pub(super) fn check_deadlines(&self, cx: &Context) -> Result<Instant, Cause> {
         let oldest = self.oldest_wait();
         let deadline = oldest.map_or(cx.now, |(since, _)| since).after(cx.timeout);
@@ -237,7 +269,7 @@ impl<F: ConnOps> Channel<F> {
         // An idle connection costs no scan.
         let transfers = self.transfers.values().take(self.transfers.len());
         transfers
-            .filter(|transfer| !matches!(transfer.step, Step::Finished(_)))
+            
             .map(|transfer| (transfer.since, transfer.wait(|queue| self.has_credit(queue))))
             .chain(chain)
             .min_by_key(|(since, _)| *since)

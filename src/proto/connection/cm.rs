@@ -2,17 +2,14 @@
 
 //! Making a connection, and the connection manager's events.
 
-use super::{channel::Channel, ConnWork, Connection, Context, Phase};
+use super::{attempt::{Attempt, Connecting, Side, RESOLVE_LIMIT}, channel::Channel, ConnWork, Connection, Context, Phase};
 use crate::{
     handshake::{Agreement, PrivateData, Offer, ConnParams},
     options::Settings,
     storage::Queue,
     wire::{Endpoint, Reject},
-    BufferId, Cause, Attempt, Errno, ConnOps, Instant, Nid, QueueSizes, Seconds, Stage,
+    BufferId, Cause, CreateError, Errno, ConnOps, Instant, Nid, QueueSizes, Seconds, Stage,
 };
-
-/// The limit for each of address and route resolution, and the least for the handshake.
-const RESOLVE_LIMIT: Seconds = Seconds(5);
 
 /// The RDMA core can miss an ARP reply that comes very fast, and then looks again only when its
 /// time is up. So an address is asked for in short turns.
@@ -28,7 +25,7 @@ pub enum CmEvent<'a> {
     AddressResolved,
     /// A path to it is known.
     RouteResolved,
-    /// The connection is up. The dialler gets the listener's private data.
+    /// The connection is up. The active side gets the listener's private data.
     Established(&'a [u8]),
     /// The peer refused, with the transport's reason and its driver's private data, if any.
     Rejected(i32, &'a [u8]),
@@ -55,44 +52,9 @@ pub enum CmStep {
     Connect(PrivateData),
 }
 
-#[derive(Clone, Copy)]
-enum Side {
-    Active(Attempt),
-    Passive(Agreement),
-}
-
-/// A connection in the making.
-#[derive(Clone, Copy)]
-pub(super) struct Connecting {
-    side: Side,
-    stage: Stage,
-    since: Instant,
-}
-
-impl Connecting {
-    fn deadline(&self, cx: &Context) -> Instant {
-        // The connection manager would wait four minutes for a handshake.
-        let limit = match self.stage {
-            Stage::Address | Stage::Route => RESOLVE_LIMIT,
-            Stage::Handshake => RESOLVE_LIMIT.max(Seconds(cx.timeout.0 / 4)),
-        };
-        let deadline = self.since.after(limit);
-        match self.side {
-            Side::Active(attempt) => deadline.min(attempt.give_up),
-            Side::Passive(_) => deadline,
-        }
-    }
-
-    pub(super) fn check_deadline(&self, cx: &Context) -> Result<Instant, Cause> {
-        Some(self.deadline(cx))
-            .filter(|deadline| cx.now < *deadline)
-            .ok_or(Cause::Unanswered(self.stage, cx.now.since(self.since)))
-    }
-}
-
 impl<F: ConnOps> Connection<F> {
-    /// A connection that will dial `peer`.
-    pub fn attempt(ops: F, local: Endpoint, peer: Nid, settings: Settings, attempt: Attempt) -> Self {
+    /// A connection that this end makes to `peer`.
+    pub fn active(ops: F, local: Endpoint, peer: Nid, settings: Settings, attempt: Attempt) -> Self {
         Self::new(ops, local, peer, settings, Phase::Waiting(attempt))
     }
 
@@ -118,7 +80,7 @@ impl<F: ConnOps> Connection<F> {
     /// The handshake's last message may then be lost, and the manager needs a prompt.
     pub fn is_overtaken(&self) -> bool {
         matches!(self.phase, Phase::Connecting(Connecting { side: Side::Passive(_), .. }))
-            && !self.arrived.is_empty()
+            && !self.early.is_empty()
     }
 
     /// Handles an event. Any may come in any state.
@@ -126,7 +88,7 @@ impl<F: ConnOps> Connection<F> {
         let connecting = match self.phase {
             Phase::Connecting(connecting) => Some((connecting.side, connecting.stage)),
             Phase::Waiting(_) | Phase::Established => None,
-            Phase::Closing(_) | Phase::Closed => return CmStep::Handled,
+            Phase::Draining(_) | Phase::Destroying(_) | Phase::Closed => return CmStep::Handled,
         };
         match (event, connecting) {
             (CmEvent::AddressResolved, Some((side, Stage::Address))) => {
@@ -137,9 +99,10 @@ impl<F: ConnOps> Connection<F> {
                 return self.request(attempt, cx).map_or(CmStep::Handled, CmStep::Connect);
             }
             (CmEvent::Established(answer), Some((side, Stage::Handshake))) => {
-                if let Err(cause) = self.establish(side, answer, cx) {
-                    self.close(cause);
-                }
+                match self.establish(side, answer, cx) {
+    Ok(()) => self.receive_early(cx),
+    Err(cause) => self.close(cause),
+}
             }
             (CmEvent::Rejected(reason, data), Some((Side::Active(attempt), Stage::Handshake))) => {
                 self.close(rejection(reason, data, attempt.offer));
@@ -154,7 +117,7 @@ impl<F: ConnOps> Connection<F> {
                 let stage = connecting.map_or(Stage::Route, |(_, stage)| stage);
                 self.close(Cause::Unreachable(stage, errno));
             }
-            // A dialler that gives up after our acceptance does so with a reject.
+            // An active side that gives up after our acceptance does so with a reject.
             (CmEvent::Rejected(..), Some((Side::Passive(_), _)) | None)
             | (CmEvent::Disconnected, _) => self.close(Cause::Disconnected),
             (CmEvent::DeviceRemoval, _) => self.close(Cause::DeviceGone),
@@ -198,16 +161,28 @@ impl<F: ConnOps> Connection<F> {
             .filter(deep_enough)
             .ok_or(Errno::EINVAL)?;
         // Devices refuse sizes that are within the limits they advertise.
-        while let Err(errno) = self.ops.open(&sizes) {
-            let too_large = matches!(errno, Errno::ENOMEM | Errno::EINVAL);
-            sizes = sizes.smaller().filter(|next| too_large && deep_enough(next)).ok_or(errno)?;
-        }
-        self.arrived = Queue::with_capacity(sizes.receives().into()).map_err(|_| Errno::ENOMEM)?;
-        (0..sizes.receives()).try_for_each(|buffer| self.ops.post_receive(BufferId(buffer)))?;
+        while let Err(error) = self.ops.create_queues(&sizes) {
+    sizes = match error {
+        CreateError::TooLarge(errno) => sizes.smaller().filter(deep_enough).ok_or(errno)?,
+        CreateError::Failed(errno) => return Err(errno),
+    };
+}
+self.ops.alloc_buffers(&sizes)?;
+self.early = Queue::with_capacity(sizes.receives().into(), self.ops.node()).map_err(|_| Errno::ENOMEM)?;
+(0..sizes.receives()).try_for_each(|buffer| self.ops.post_receive(BufferId(buffer)))?;
         Ok(sizes)
     }
 
-    fn establish(&mut self, side: Side, answer: &[u8], cx: &Context) -> Result<(), Cause> {
+/// Decodes the messages that overtook the handshake.
+fn receive_early(&mut self, cx: &Context) {
+    let mut early = core::mem::take(&mut self.early);
+    while let Some(buffer) = early.pop() {
+        self.received(buffer, cx);
+    }
+    self.resume(cx);
+}
+
+fn establish(&mut self, side: Side, answer: &[u8], cx: &Context) -> Result<(), Cause> {
         let agreement = match side {
             Side::Passive(agreement) => agreement,
             Side::Active(attempt) => {
@@ -216,7 +191,7 @@ impl<F: ConnOps> Connection<F> {
         };
         let channel = self
             .sizes
-            .and_then(|sizes| Channel::new(agreement, sizes, &self.settings, cx).ok())
+            .and_then(|sizes| Channel::new(agreement, sizes, &self.settings, self.ops.node(), cx).ok())
             .ok_or(Cause::Local("completing a connection", Errno::ENOMEM))?;
         self.alarm = channel.check_deadlines(cx)?;
         self.channel = Some(channel);

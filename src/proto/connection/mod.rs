@@ -2,79 +2,65 @@
 
 //! One connection, from the first address look-up to the last message handed back.
 //!
-//! The caller serialises all calls. After any of them it looks at [`Connection::wake_at`].
+//! The caller serialises all calls. After any of them, [`Connection::pending`] says which work
+//! items to queue, and [`Connection::wake_at`] when the timer is due.
 
+mod attempt;
 mod channel;
-mod receive;
+mod close;
 mod cm;
+mod context;
+mod delivery;
+mod receive;
 mod transfer;
 mod transmit;
 
-pub use receive::{Delivery, RxToken};
+pub use attempt::Attempt;
+pub use channel::{Refusal, TransferTable};
+pub use close::CloseReason;
 pub use cm::{CmEvent, CmStep};
-pub use transfer::{TransferKind, Outgoing};
+pub use context::Context;
+pub use delivery::{Delivery, RxToken};
+pub use transfer::{Outgoing, TransferKind};
 
+use attempt::Connecting;
 use channel::Channel;
-use cm::Connecting;
 
 use crate::{
     handshake::{Agreement, ConnParams},
     options::Settings,
     storage::Queue,
     wire::Endpoint,
-    Balance, BufferId, Cause, Attempt, Errno, ConnOps, Failure, Health, Instant, Nid, Outcome,
-    QueueSizes, Seconds, Wait,
+    Balance, BufferId, Cause, Completed, ConnOps, Errno, Instant, Nid, Outcome, QueueSizes, Seconds, Wait,
 };
 
-/// The time, and the options that may change at any time.
-#[derive(Clone, Copy, Debug)]
-pub struct Context {
-    /// The time.
-    pub now: Instant,
-    /// How long a message may take.
-    pub timeout: Seconds,
-    /// How long to stay silent before sending a NOOP.
-    pub keepalive: Option<Seconds>,
-    /// Whether to checksum what is sent.
-    pub checksum: bool,
-    /// Gather elements wanted in one write.
-    pub max_sge: u32,
-}
+/// How long closing waits for its markers.
+const DRAIN_LIMIT: Seconds = Seconds(3);
 
-/// A call into LNet, to be made with the connection unlocked.
-pub enum Action<M> {
-    /// A message has arrived. Its ticket must come back through [`Connection::answer`].
-    Deliver(Delivery),
-    /// The device is done with this message.
-    Finish(M, Outcome),
-}
-
-/// A change in the connection's life. One thread carries these out, in order, and may sleep.
+/// A step in the connection's life. One work item carries these out, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConnWork {
     /// Start resolving the peer's address afresh, for at most this long.
-    Attempt(Seconds),
+    Resolve(Seconds),
     /// Tell the [`Peer`](crate::Peer).
     Established(Agreement),
-    /// Destroy the queues, call [`Connection::torn_down`], and tell the peer what that says.
-    Teardown,
+    /// Disconnect, fail the QP and post the markers, or else call [`Connection::drained`].
+    Flush,
+    /// Destroy the QP, unmap what is unfinished, tell the peer, and call [`Connection::torn_down`].
+    Destroy,
 }
 
-/// How a connection ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ending {
-    /// The first thing that went wrong.
-    pub cause: Cause,
-    /// The work requests that were flushed because of it.
-    pub flushed: u32,
-}
-
-/// Why a connection did not take a message.
-pub enum Refusal<M> {
-    /// It is closing. Another connection may do.
-    Closed(Outgoing<M>),
-    /// The message has failed.
-    Failed(M, Outcome),
+/// Which of a connection's work items have something to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pending {
+    /// [`Connection::next_delivery`].
+    pub rx: bool,
+    /// [`Connection::take_sent`] or [`Connection::take_received`].
+    pub done: bool,
+    /// [`Connection::take_sent`], after a close, in case the work item for `done` is stuck.
+    pub abort: bool,
+    /// [`Connection::next_work`].
+    pub cm: bool,
 }
 
 /// A connection's state, for people to read.
@@ -82,7 +68,7 @@ pub enum Refusal<M> {
 pub struct Status {
     /// `connecting`, `established` or `closing`.
     pub state: &'static str,
-    /// The terms and credits, once there are any.
+    /// The parameters and credits, once there are any.
     pub agreed: Option<(ConnParams, Balance)>,
     /// Whether the ends have agreed on remote invalidation.
     pub invalidates_remotely: bool,
@@ -102,8 +88,10 @@ enum Phase {
     Waiting(Attempt),
     Connecting(Connecting),
     Established,
+    /// The QP is being flushed.
+    Draining(Cause),
     /// The device may still be using messages.
-    Closing(Cause),
+    Destroying(Cause),
     Closed,
 }
 
@@ -120,8 +108,8 @@ pub struct Connection<F: ConnOps> {
     last_heard: Option<Instant>,
     flushed: u32,
     sizes: Option<QueueSizes>,
-    /// Filled receive buffers. Data can overtake the handshake, and then waits here.
-    arrived: Queue<BufferId, F::Storage>,
+    /// Receives that overtook the handshake.
+early: Queue<BufferId, F::Storage>,
     channel: Option<Channel<F>>,
 }
 
@@ -138,18 +126,18 @@ impl<F: ConnOps> Connection<F> {
             last_heard: None,
             flushed: 0,
             sizes: None,
-            arrived: Queue::default(),
+            early: Queue::default(),
             channel: None,
         }
     }
 
-    /// The fabric that this connection drives.
+    /// The resources that this connection drives.
     pub fn ops(&mut self) -> &mut F {
         &mut self.ops
     }
 
     /// Queues a message.
-    pub fn send(
+    pub fn queue_tx(
         &mut self,
         outgoing: Outgoing<F::Message>,
         cx: &Context,
@@ -158,17 +146,22 @@ impl<F: ConnOps> Connection<F> {
             return Err(Refusal::Closed(outgoing));
         };
         self.alarm = self.alarm.min(outgoing.since.after(cx.timeout));
-        channel.queue(outgoing).map_err(|(message, errno)| {
-            Refusal::Failed(message, Outcome::Failed(errno, Health::LocalDropped))
-        })?;
-        self.resume(cx);
-        Ok(())
-    }
+        channel.queue_tx(outgoing)?;
+    self.resume(cx);
+    Ok(())
+}
 
-    /// Gives LNet's answer to a [`Delivery`]: the pages to fill or send, or none to drop it.
+/// Makes the room that [`Refusal::Full`] asked for.
+pub fn grow(&mut self, table: TransferTable<F>) {
+    if let Some(channel) = &mut self.channel {
+        channel.transfers.grow(table.0);
+    }
+}
+
+/// Gives LNet's answer to a [`Delivery`]: the pages to fill or send, or none to drop it.
     ///
     /// Returns the message if it has ended already.
-    pub fn answer(
+    pub fn recv(
         &mut self,
         token: RxToken,
         message: Option<F::Message>,
@@ -177,7 +170,7 @@ impl<F: ConnOps> Connection<F> {
         let (Phase::Established, Some(channel)) = (&self.phase, &mut self.channel) else {
             return message.map(|message| token.without_connection(&mut self.ops, message));
         };
-        let (ended, result) = channel.answer(&mut self.ops, token, message, cx);
+        let (ended, result) = channel.recv(&mut self.ops, token, message, cx);
         match result {
             Ok(()) => self.resume(cx),
             Err(cause) => self.close(cause),
@@ -194,126 +187,134 @@ impl<F: ConnOps> Connection<F> {
         }
     }
 
-    /// A receive has completed.
-    pub fn received(&mut self, buffer: BufferId, cx: &Context) {
-        self.last_heard = Some(cx.now);
-        if self.arrived.push(buffer).is_err() {
-            self.close(Cause::Local("queueing a receive", Errno::ENOMEM));
+    /// Acts on a work completion. Call [`resume`](Self::resume) after the last of a batch.
+pub fn completed(&mut self, completed: Completed, cx: &Context) {
+    match (completed, &self.phase, &mut self.channel) {
+        (Completed::Receive(buffer), ..) => self.received(buffer, cx),
+        (Completed::Chain, Phase::Established | Phase::Draining(_), Some(channel)) => {
+            channel.chain_completed(&mut self.ops, cx);
         }
+        (Completed::Chain, ..) => {}
+        (Completed::Failed(failure), ..) => self.request_failed(failure),
+        (Completed::Drained, ..) => self.drained(),
     }
+}
 
-    /// The oldest chain has completed.
-    pub fn chain_completed(&mut self, cx: &Context) {
-        if let (Phase::Established | Phase::Closing(_), Some(channel)) =
-            (&self.phase, &mut self.channel)
-        {
-            channel.chain_completed(&mut self.ops);
-            self.resume(cx);
+fn received(&mut self, buffer: BufferId, cx: &Context) {
+    self.last_heard = Some(cx.now);
+    let result = match (&self.phase, &mut self.channel) {
+        (Phase::Established, Some(channel)) => channel.receive(&mut self.ops, buffer, cx),
+        (Phase::Connecting(_), _) => {
+            self.early.push(buffer).map_err(|_| Cause::Local("queueing a receive", Errno::ENOMEM))
         }
+        _ => Ok(()),
+    };
+    if let Err(cause) = result {
+        self.close(cause);
     }
+}
 
-    /// A work request has failed.
-    pub fn request_failed(&mut self, failure: Failure) {
-        let flush = failure.is_flush();
-        self.flushed = self.flushed.saturating_add(flush.into());
-        match &mut self.phase {
-            // A reject flushes the receives, and that can be heard before the reject itself, which
-            // says what to try next. The attempt's deadline covers the case that nothing follows.
-            Phase::Connecting(_) if flush => {}
-            // An error's flushes, and the peer's reaction to it, can both be heard before it.
-            Phase::Closing(first)
-                if !flush && (first.is_flush() || *first == Cause::Disconnected) =>
-            {
-                *first = Cause::Completion(failure);
-            }
-            _ => self.close(Cause::Completion(failure)),
-        }
+/// Sends a NOOP that is held back for an answer, if the peer cannot go on without it. Call this
+/// when LNet has nothing in hand that it might answer.
+#[inline]
+pub fn unblock_peer(&mut self, cx: &Context) {
+    let blocked = |it: &&mut Channel<F>| it.noop_at != Instant::NEVER && !it.credits.peer_can_send();
+    if let Some(channel) = self.channel.as_mut().filter(blocked) {
+        (channel.expects_traffic, channel.noop_at) = (false, Instant::NEVER);
+        self.resume(cx);
     }
+}
 
-    /// Begins to close. The first cause counts.
-    pub fn close(&mut self, cause: Cause) {
-        if !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
-            self.phase = Phase::Closing(cause);
-            self.work = Some(ConnWork::Teardown);
-            self.alarm = Instant::NEVER;
-        }
+/// Which work items have something to do.
+#[inline]
+pub fn pending(&self) -> Pending {
+    let cm = self.work.is_some();
+    let Some(channel) = &self.channel else { return Pending { cm, ..Pending::default() } };
+    let sent = !channel.sent.is_empty();
+    Pending { rx: channel.can_deliver(), done: sent || !channel.received.is_empty(), abort: sent && self.is_closed(), cm }
+}
+
+/// The next message for LNet. Its token must come back through [`recv`](Self::recv).
+pub fn next_delivery(&mut self) -> Option<Delivery> {
+    let established = self.is_established();
+    let channel = self.channel.as_mut().filter(|channel| channel.can_deliver())?;
+    // The sender of an IMMEDIATE counts it as delivered, even if the connection has closed since.
+    core::iter::from_fn(|| channel.deliveries.pop()).find(|it| established || it.kind == TransferKind::Immediate)
+}
+
+/// The next finished message that this end started, or that failed.
+pub fn take_sent(&mut self) -> Option<(F::Message, Outcome)> {
+    let channel = self.channel.as_mut()?;
+    let id = channel.transfers.leave(&mut channel.sent)?;
+    channel.take_finished(id)
+}
+
+/// The next finished message that the peer started.
+pub fn take_received(&mut self) -> Option<(F::Message, Outcome)> {
+    let channel = self.channel.as_mut()?;
+    let id = channel.transfers.leave(&mut channel.received)?;
+    channel.take_finished(id)
+}
+
+/// The next step in its life.
+pub fn next_work(&mut self, cx: &Context) -> Option<ConnWork> {
+    if self.work == Some(ConnWork::Flush) {
+        self.alarm = cx.now.after(DRAIN_LIMIT);
     }
+    self.work.take()
+}
 
-    /// The queues are gone, so the device can reach no message any more.
-    pub fn torn_down(&mut self) -> Option<Ending> {
-        let Phase::Closing(cause) = self.phase else { return None };
-        self.phase = Phase::Closed;
-        if let Some(channel) = &mut self.channel {
-            channel.abort(&mut self.ops, &cause);
-        }
-        Some(Ending { cause, flushed: self.flushed })
-    }
-
-    /// Whether [`next_action`](Self::next_action) is worth a call.
-    pub fn has_actions(&self) -> bool {
-        (self.is_established() && !self.arrived.is_empty())
-            || self.channel.as_ref().is_some_and(Channel::has_finished)
-    }
-
-    /// The next call into LNet.
-    pub fn next_action(&mut self, cx: &Context) -> Option<Action<F::Message>> {
-        loop {
-            let channel = self.channel.as_mut()?;
-            if let Some((message, outcome)) = channel.take_finished() {
-                return Some(Action::Finish(message, outcome));
-            }
-            if !matches!(self.phase, Phase::Established) {
-                return None;
-            }
-            match channel.receive(&mut self.ops, self.arrived.pop()?, cx) {
-                Ok(delivery) => {
-                    self.resume(cx);
-                    if let Some(delivery) = delivery {
-                        return Some(Action::Deliver(delivery));
-                    }
-                }
-                Err(cause) => self.close(cause),
-            }
-        }
-    }
-
-    /// Applies the deadlines that have passed, and returns the next chore.
-    pub fn next_work(&mut self, cx: &Context) -> Option<ConnWork> {
-        // A held NOOP or a keepalive goes first, so that the next alarm counts from it.
-        let due = cx.now >= self.alarm;
-        if let Some(channel) = self.channel.as_mut().filter(|it| due || cx.now >= it.noop_at) {
+/// Sends what was held back, and applies the deadlines that have passed.
+pub fn on_timer(&mut self, cx: &Context) {
+    // A held NOOP or a keepalive goes first, so that the next alarm counts from it.
+    let due = cx.now >= self.alarm;
+    if let Some(channel) = &mut self.channel {
+        if due || cx.now >= channel.noop_at {
             (channel.expects_traffic, channel.noop_at) = (false, Instant::NEVER);
-            self.resume(cx);
         }
-        if due {
-            match self.check_deadlines(cx) {
-                Ok(alarm) => self.alarm = alarm,
-                Err(cause) => self.close(cause),
-            }
+        if cx.now >= channel.retry_at {
+            channel.retry_at = Instant::NEVER;
         }
-        self.work.take()
+        self.resume(cx);
     }
-
-    fn check_deadlines(&mut self, cx: &Context) -> Result<Instant, Cause> {
-        match (&self.phase, &self.channel) {
-            (Phase::Waiting(attempt), _) if cx.now < attempt.not_before => Ok(attempt.not_before),
-            (&Phase::Waiting(attempt), _) => Ok(self.start_resolving(attempt, cx)),
-            (Phase::Connecting(connecting), _) => connecting.check_deadline(cx),
-            (Phase::Established, Some(channel)) => channel.check_deadlines(cx),
-            _ => Ok(Instant::NEVER),
+    // Resuming may have closed it.
+    if cx.now >= self.alarm {
+        match self.check_deadlines(cx) {
+            Ok(alarm) => self.alarm = alarm,
+            Err(cause) => self.close(cause),
         }
     }
+}
 
-    /// When [`next_work`](Self::next_chore) or [`next_action`](Self::next_action) has work.
-    pub fn wake_at(&self) -> Instant {
-        if self.work.is_some() || self.has_actions() {
-            return Instant::AT_ONCE;
-        }
-        let live = self.channel.as_ref().filter(|_| self.is_established());
-        live.map_or(self.alarm, |channel| channel.noop_at.min(self.alarm))
+fn check_deadlines(&mut self, cx: &Context) -> Result<Instant, Cause> {
+    match (&self.phase, &mut self.channel) {
+        (Phase::Waiting(attempt), _) if cx.now < attempt.not_before => return Ok(attempt.not_before),
+        (&Phase::Waiting(attempt), _) => return Ok(self.start_resolving(attempt, cx)),
+        (Phase::Connecting(connecting), _) => return connecting.check_deadline(cx),
+        (Phase::Established, Some(channel)) => return channel.check_deadlines(cx),
+        (Phase::Draining(_), _) => self.drained(),
+        (Phase::Closed, Some(channel)) => channel.fail_received(),
+        _ => {}
     }
+    Ok(Instant::NEVER)
+}
 
-    /// Whether it is carrying messages.
+/// When [`on_timer`](Self::on_timer) has work.
+#[inline]
+pub fn wake_at(&self) -> Instant {
+    match (&self.phase, &self.channel) {
+        (Phase::Established, Some(channel)) => self.alarm.min(channel.noop_at).min(channel.retry_at),
+        (Phase::Closed, Some(channel)) if channel.received.is_empty() => Instant::NEVER,
+        _ => self.alarm,
+    }
+}
+
+/// Whether it has been torn down.
+pub fn is_closed(&self) -> bool {
+    matches!(self.phase, Phase::Closed)
+}
+
+/// Whether it is carrying messages.
     pub fn is_established(&self) -> bool {
         matches!(self.phase, Phase::Established)
     }
@@ -330,7 +331,7 @@ impl<F: ConnOps> Connection<F> {
             state: match self.phase {
                 Phase::Waiting(_) | Phase::Connecting(_) => "connecting",
                 Phase::Established => "established",
-                Phase::Closing(_) | Phase::Closed => "closing",
+                Phase::Draining(_) | Phase::Destroying(_) | Phase::Closed => "closing",
             },
             agreed: channel.map(|channel| (channel.agreement.params, channel.credits.balance())),
             invalidates_remotely: channel
@@ -339,10 +340,5 @@ impl<F: ConnOps> Connection<F> {
             transfers: channel.map_or(0, |channel| channel.transfers.len()),
             free: channel.map(|channel| (channel.free_sends, channel.free_requests)),
             oldest: channel.and_then(Channel::oldest_wait),
-            cause: match self.phase {
-                Phase::Closing(cause) => Some(cause),
-                _ => None,
-            },
-        }
-    }
-}
+            cause: self.close_reason().map(|reason| reason.cause),
+}}}

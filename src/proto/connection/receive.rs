@@ -4,76 +4,27 @@
 
 use super::{
     channel::Channel,
-    transfer::{TransferKind, TxQueue, Reply, Step, Transfer, Writing},
-    Context,
+    context::Context,
+    delivery::{Delivery, Offer, RxToken},
+    transfer::{Reply, Step, Transfer, TransferKind, TxQueue, Writing},
 };
 use crate::{
     credits::Refund,
     storage::Id,
-    wire::{Body, Cookie, Descriptor, Done, Header, Kind, Message, Operation, IMMEDIATE_OFFSET},
-    BufferId, Cause, Errno, ConnOps, Health, MrState, Outcome, Violation,
+    wire::{Body, Cookie, Descriptor, Done, Header, Kind, Message, Operation},
+    BufferId, Cause, ConnOps, Errno, Health, MrState, Outcome, Violation,
 };
-
-/// A message for LNet.
-pub struct Delivery {
-    /// Its header.
-    pub header: Header,
-    /// How it came.
-    pub transfer_kind: TransferKind,
-    /// The receive buffer, and so the peer's credit, are held until this comes back.
-    pub token: RxToken,
-}
-
-/// The right and the duty to answer one [`Delivery`].
-pub struct RxToken {
-    buffer: BufferId,
-    offer: Offer,
-}
-
-#[derive(Clone, Copy)]
-enum Offer {
-    /// A payload in the buffer, unless less came than the header says.
-    Payload(Option<u32>),
-    /// A payload of this length at the peer.
-    Put(Cookie, u32),
-    Get(Cookie, Descriptor),
-}
 
 type Ended<F> = Option<(<F as ConnOps>::Message, Outcome)>;
 
-impl RxToken {
-    /// An IMMEDIATE has arrived in full, so it is delivered even after its connection has closed.
-    pub(super) fn without_connection<F: ConnOps>(
-        &self,
-        ops: &mut F,
-        mut message: F::Message,
-    ) -> (F::Message, Outcome) {
-        let len = F::len(&message);
-        let copied = match self.offer {
-            Offer::Payload(Some(arrived)) if len <= arrived => {
-                ops.copy_in(&mut message, self.buffer, IMMEDIATE_OFFSET)
-            }
-            Offer::Payload(_) => Err(Errno::EPROTO),
-            Offer::Put(..) | Offer::Get(..) => Err(Errno::ECONNABORTED),
-        };
-        let failed = |errno| Outcome::Failed(errno, Health::Blameless);
-        (message, copied.map_or_else(failed, |()| Outcome::Done { received: len }))
-    }
-}
-
-impl From<Violation> for Cause {
-    fn from(violation: Violation) -> Self {
-        Self::Protocol(violation)
-    }
-}
-
 impl<F: ConnOps> Channel<F> {
-    pub(super) fn receive(
+    /// Acts on a message, or queues it if it is for LNet.
+pub(super) fn receive(
         &mut self,
         ops: &mut F,
         buffer: BufferId,
         cx: &Context,
-    ) -> Result<Option<Delivery>, Cause> {
+    ) -> Result<(), Cause> {
         let message = Message::parse(ops.received(buffer)).map_err(Violation::Malformed)?;
         if (message.source, message.target) != (self.agreement.peer, self.agreement.local) {
             return Err(Violation::Misaddressed.into());
@@ -84,10 +35,10 @@ impl<F: ConnOps> Channel<F> {
         let refund = match message.body {
             Body::Immediate(header, arrived) => {
                 let len = Some(header.payload_len()).filter(|len| *len <= arrived);
-                return self.deliver(kind, header, buffer, Offer::Payload(len));
+                return self.queue_delivery(kind, header, buffer, Offer::Payload(len));
             }
             Body::PutReq(header, cookie) => {
-                return self.deliver(
+                return self.queue_delivery(
                     kind,
                     header,
                     buffer,
@@ -95,38 +46,36 @@ impl<F: ConnOps> Channel<F> {
                 );
             }
             Body::GetReq(header, cookie, sink) => {
-                return self.deliver(kind, header, buffer, Offer::Get(cookie, sink));
+                return self.queue_delivery(kind, header, buffer, Offer::Get(cookie, sink));
             }
             Body::PutAck { source, cookie, sink } => {
                 let reply = Reply { kind: Kind::PutDone, cookie, buffer, sink_key: Some(sink.key) };
-                self.put_accepted(ops, source, reply, sink, cx)?;
-                return Ok(None);
+                return Ok(self.put_accepted(ops, source, reply, sink, cx)?);
             }
             Body::PutNak(done) => {
                 let (id, _) = self.awaiting(kind, done.cookie)?;
-                self.step(ops, id, Step::Ending(outcome(done.status, 0)));
+                self.step(ops, id, Step::Ending(outcome(done.status, 0)), cx);
                 Refund::ReplySlot
             }
             Body::PutDone(done) => {
-                self.sink_filled(ops, buffer, kind, done).map(|()| Refund::Credit)?
+                self.sink_filled(ops, buffer, kind, done, cx).map(|()| Refund::Credit)?
             }
             Body::GetDone(done) => {
-                self.sink_filled(ops, buffer, kind, done).map(|()| Refund::ReplySlot)?
+                self.sink_filled(ops, buffer, kind, done, cx).map(|()| Refund::ReplySlot)?
             }
             Body::Noop => self.credits.charge_noop()?,
             Body::ConnReq(_) | Body::ConnAck(_) => return Err(Violation::Unexpected(kind).into()),
         };
-        self.repost(ops, buffer, refund)?;
-        Ok(None)
+        self.repost(ops, buffer, refund)
     }
 
-    fn deliver(
+    fn queue_delivery(
         &mut self,
         kind: Kind,
         header: Header,
         buffer: BufferId,
         offer: Offer,
-    ) -> Result<Option<Delivery>, Cause> {
+    ) -> Result<(), Cause> {
         self.credits.charge()?;
         // LNet trusts this: a PUT in a GET_REQ would have us send the sink's pages to the peer.
         let transfer_kind = match (offer, header.operation()) {
@@ -135,7 +84,9 @@ impl<F: ConnOps> Channel<F> {
             (Offer::Get(..), Some(Operation::Get)) => TransferKind::Get,
             _ => return Err(Violation::WrongKind(kind).into()),
         };
-        Ok(Some(Delivery { header, transfer_kind, token: RxToken { buffer, offer } }))
+        // The credit bounds the queue, so this never allocates.
+let delivery = Delivery { header, kind: transfer_kind, token: RxToken { buffer, offer } };
+self.deliveries.push(delivery).map_err(|_| Cause::INCONSISTENT)
     }
 
     /// The transfer that `cookie` names, if it is waiting for a message of this `kind`.
@@ -150,7 +101,7 @@ impl<F: ConnOps> Channel<F> {
             _ => false,
         };
         self.transfers
-            .at_index(u64::from_le_bytes(cookie.0))
+            .at_index(u64::from_le_bytes(cookie.0) as u32)
             .filter(|(id, transfer)| transfer.cookie(*id) == cookie && awaits(transfer.step))
             .ok_or(Violation::UnknownCookie(kind))
     }
@@ -181,6 +132,7 @@ impl<F: ConnOps> Channel<F> {
         buffer: BufferId,
         kind: Kind,
         done: Done,
+cx: &Context,
     ) -> Result<(), Violation> {
         let agreed = self.agreement.invalidates_remotely();
         let (id, transfer) = self.awaiting(kind, done.cookie)?;
@@ -200,7 +152,7 @@ impl<F: ConnOps> Channel<F> {
         });
         if let Some(key) = closed {
             transfer.key = Some(MrState::Free(key));
-            self.step(ops, id, Step::Ending(outcome));
+            self.step(ops, id, Step::Ending(outcome), cx);
         } else {
             transfer.step = Step::Closing(outcome);
             self.transfers.join(&mut self.closing, id);
@@ -209,7 +161,7 @@ impl<F: ConnOps> Channel<F> {
     }
 
     /// Returns the message if it has ended, and whether the connection can go on.
-    pub(super) fn answer(
+    pub(super) fn recv(
         &mut self,
         ops: &mut F,
         token: RxToken,
@@ -238,14 +190,14 @@ impl<F: ConnOps> Channel<F> {
                 write(reply, sink, len.filter(|len| u64::from(*len) <= room), error)
             }
         };
-        match self.transfers.insert(Transfer::new(message, step, cx.now), 0) {
+        match self.transfers.insert(Transfer { incoming: true, ..Transfer::new(message, step, cx.now) }) {
             Ok(id) => {
                 self.join(queue, id);
                 (None, Ok(()))
             }
             Err(transfer) => (
                 transfer.message.map(|message| (message, Outcome::local(Errno::ENOMEM))),
-                Err(Cause::Local("answering a request", Errno::ENOMEM)),
+                Err(Cause::INCONSISTENT),
             ),
         }
     }

@@ -22,7 +22,7 @@ pub enum TransferKind {
 }
 
 impl TransferKind {
-    /// The carrier for an `operation` on a buffer of `len` bytes.
+    /// The kind for an `operation` on a buffer of `len` bytes.
     ///
     /// The CPU cannot copy `device_memory`. A `routed` GET must go as it is, because its reply
     /// comes from beyond this connection.
@@ -41,7 +41,7 @@ pub struct Outgoing<M> {
     /// Its pages: the sink for [`TransferKind::Get`], otherwise the payload.
     pub message: M,
     /// How it goes.
-    pub transfer_kind: TransferKind,
+    pub kind: TransferKind,
     /// When LNet handed it over; its deadline counts from then.
     pub since: Instant,
 }
@@ -112,7 +112,7 @@ pub(super) enum Step {
     Finished(Outcome),
 }
 
-/// The lines in which transfers wait to be posted. One that is stuck does not hold up another, so
+/// The queues in which transfers wait to be posted. One that is stuck does not hold up another, so
 /// an answer never waits behind a message that needs a credit, nor a source behind a sink.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TxQueue {
@@ -143,7 +143,10 @@ pub(super) struct Transfer<M> {
     /// None if LNet dropped the peer's request, which still needs its reply.
     pub(super) message: Option<M>,
     pub(super) step: Step,
+    /// When its present wait began.
     pub(super) since: Instant,
+    /// Whether the peer started it.
+    pub(super) incoming: bool,
     /// The state of its region, if it has one.
     pub(super) key: Option<MrState>,
     /// Its chains that have not completed.
@@ -155,7 +158,7 @@ pub(super) struct Transfer<M> {
 
 impl<M> Transfer<M> {
     pub(super) fn new(message: Option<M>, step: Step, since: Instant) -> Self {
-        Self { message, step, since, key: None, chains: 0, secret: 0 }
+        Self { message, step, since, incoming: false, key: None, chains: 0, secret: 0 }
     }
 
     /// The name by which the peer answers for it.
@@ -163,14 +166,15 @@ impl<M> Transfer<M> {
         Cookie((id.to_bits() ^ (u64::from(self.secret) << 32)).to_le_bytes())
     }
 
-    /// What it is waiting for; `has_credit` says whether its lane could send.
+    /// What it is waiting for; `has_credit` says whether its queue could send.
     pub(super) fn wait(&self, has_credit: impl Fn(TxQueue) -> bool) -> Wait {
         match self.step {
             _ if self.chains > 0 => Wait::Completion,
             Step::Queued(transfer_kind) if !has_credit(transfer_kind.into()) => Wait::Credit,
             Step::Offered => Wait::Answer(Kind::PutAck),
             Step::Open(kind) => Wait::Answer(kind),
-            _ => Wait::Resources,
+            Step::Finished(_) => Wait::Finalize,
+_ => Wait::Resources,
         }
     }
 }

@@ -3,9 +3,9 @@
 //! What goes on the send queue, and in which order.
 
 use super::{
-    channel::{Chain, Channel, Purpose, INCONSISTENT},
+    channel::{Chain, Channel, Purpose},
     transfer::{TransferKind, TxQueue, Reply, Step, Transfer, Writing},
-    Context,
+    context::Context,
 };
 use crate::{
     budget::WHOLE_CHAIN,
@@ -16,15 +16,18 @@ use crate::{
     Cause, Errno, ConnOps, Instant, MrState, Outcome, QueueSizes, Role, Shortage,
 };
 
-/// What became of the transfer at the head of a lane.
+/// What became of the transfer at the head of a queue.
 enum Progress {
-    /// It leaves the lane, for this step.
+    /// It leaves the queue, for this step.
     Left(Step),
     /// It stays at the head, with more to do.
     Stays(Step),
     /// It needs something from a pool.
     Starved,
 }
+
+/// The longest pause between two tries of an empty pool.
+const MAX_BACKOFF_MILLIS: u64 = 512;
 
 fn posting(errno: Errno) -> Cause {
     Cause::Local("posting a work request", errno)
@@ -45,12 +48,10 @@ impl<F: ConnOps> Channel<F> {
         if !self.has_room() || !self.credits.wants_noop(cx.now >= self.keepalive_at(cx)) {
             self.noop_at = Instant::NEVER;
         } else if self.expects_traffic {
-            let limit =
-                if self.credits.peer_can_send() { cx.now.next_tick() } else { Instant::AT_ONCE };
-            self.noop_at = self.noop_at.min(limit);
-        } else {
+            self.noop_at = self.noop_at.min(cx.now.after_millis(1));
+} else {
             self.credits.spend_on_noop();
-            Post::new(self, ops, Purpose::Noop, cx).send(Body::Noop)?;
+            Post::new(self, ops, Purpose::Noop, cx).post_msg(Body::Noop)?;
         }
         if self.flushing || !ops.is_flush_due() {
             return Ok(());
@@ -71,12 +72,18 @@ impl<F: ConnOps> Channel<F> {
             match Post::new(self, ops, Purpose::Transfer(id), cx).advance(id, step)? {
                 Progress::Left(step) => {
                     self.leave(queue)?;
-                    self.step(ops, id, step);
+                    self.step(ops, id, step, cx);
                 }
-                Progress::Stays(step) => self.step(ops, id, step),
-                Progress::Starved => *starved.get_mut(queue as usize).ok_or(INCONSISTENT)? = true,
+                Progress::Stays(step) => self.step(ops, id, step, cx),
+                Progress::Starved => *starved.get_mut(queue as usize).ok_or(Cause::INCONSISTENT)? = true,
             }
         }
+if !starved.contains(&true) {
+    self.backoff = 1;
+} else if self.retry_at == Instant::NEVER {
+    self.retry_at = cx.now.after_millis(self.backoff);
+    self.backoff = self.backoff.saturating_mul(2).min(MAX_BACKOFF_MILLIS);
+}
         Ok(())
     }
 
@@ -114,13 +121,13 @@ impl<'a, F: ConnOps> Post<'a, F> {
 
     /// The fabric, and the transfer's message and key.
     fn parts(&mut self) -> Result<(&mut F, &mut F::Message, &mut Option<MrState>), Cause> {
-        let Purpose::Transfer(id) = self.chain.purpose else { return Err(INCONSISTENT) };
-        let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
-        Ok((self.ops, transfer.message.as_mut().ok_or(INCONSISTENT)?, &mut transfer.key))
+        let Purpose::Transfer(id) = self.chain.purpose else { return Err(Cause::INCONSISTENT) };
+        let transfer = self.channel.transfers.get_mut(id).ok_or(Cause::INCONSISTENT)?;
+        Ok((self.ops, transfer.message.as_mut().ok_or(Cause::INCONSISTENT)?, &mut transfer.key))
     }
 
     fn cookie(&mut self, id: Id, secret: u32) -> Result<Cookie, Cause> {
-        let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
+        let transfer = self.channel.transfers.get_mut(id).ok_or(Cause::INCONSISTENT)?;
         transfer.secret = secret;
         Ok(transfer.cookie(id))
     }
@@ -136,7 +143,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
                 self.reply(reply, error.map_or(0, Errno::get))?;
                 Ok(Progress::Left(error.map_or(Step::Sending, failure)))
             }
-            _ => Err(INCONSISTENT),
+            _ => Err(Cause::INCONSISTENT),
         }
     }
 
@@ -152,14 +159,14 @@ impl<'a, F: ConnOps> Post<'a, F> {
         }
         let body = Body::Immediate(F::header(message), len);
         self.channel.credits.spend();
-        self.send(body).map(|()| Progress::Left(Step::Sending))
+        self.post_msg(body).map(|()| Progress::Left(Step::Sending))
     }
 
     /// The source is not mapped yet: the peer may take long to match it, or may not want it.
     fn put_request(mut self, id: Id) -> Result<Progress, Cause> {
         let body = Body::PutReq(F::header(self.parts()?.1), self.cookie(id, 0)?);
         self.channel.credits.spend_on_request();
-        self.send(body).map(|()| Progress::Left(Step::Offered))
+        self.post_msg(body).map(|()| Progress::Left(Step::Offered))
     }
 
     fn get_request(mut self, id: Id) -> Result<Progress, Cause> {
@@ -170,7 +177,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
         };
         let body = Body::GetReq(F::header(self.parts()?.1), cookie, sink);
         self.channel.credits.spend_on_request();
-        self.send(body).map(|()| Progress::Left(Step::Open(Kind::GetDone)))
+        self.post_msg(body).map(|()| Progress::Left(Step::Open(Kind::GetDone)))
     }
 
     fn put_ack(mut self, id: Id, refusal: Reply) -> Result<Progress, Cause> {
@@ -180,7 +187,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
         };
         // This buffer is for the PUT_DONE, so its credit goes back only after that.
         self.channel.repost(self.ops, refusal.buffer, Refund::Nothing)?;
-        self.send(Body::PutAck { source: refusal.cookie, cookie, sink })?;
+        self.post_msg(Body::PutAck { source: refusal.cookie, cookie, sink })?;
         Ok(Progress::Left(Step::Open(Kind::PutDone)))
     }
 
@@ -192,7 +199,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
             Err(shortage) => return Ok(Err(shortage)),
         };
         let key = self.register(old)?;
-        let sink = RemoteBuf { key, fragment: F::segment(self.parts()?.1, 0).ok_or(INCONSISTENT)? };
+        let sink = RemoteBuf { key, fragment: F::segment(self.parts()?.1, 0).ok_or(Cause::INCONSISTENT)? };
         let secret = self.ops.secret();
         Ok(Ok((self.cookie(id, secret)?, sink)))
     }
@@ -204,7 +211,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
         }
         let (ops, message, state) = self.parts()?;
         let key = old.next();
-        ops.register(message, key).map_err(posting)?;
+        ops.add_reg_wr(message, key).map_err(posting)?;
         *state = Some(MrState::Valid(key));
         self.count_request();
         Ok(key)
@@ -212,7 +219,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
 
     fn invalidate(&mut self, key: u32) -> Result<(), Cause> {
         let (ops, message, state) = self.parts()?;
-        ops.invalidate(message, key).map_err(posting)?;
+        ops.add_inv_wr(message, key).map_err(posting)?;
         *state = Some(MrState::Free(key));
         self.count_request();
         Ok(())
@@ -220,13 +227,14 @@ impl<'a, F: ConnOps> Post<'a, F> {
 
     /// The pages go back to LNet only when this chain has completed.
     fn close_sink(mut self, id: Id) -> Result<(), Cause> {
-        let transfer = self.channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
+        let transfer = self.channel.transfers.get_mut(id).ok_or(Cause::INCONSISTENT)?;
         let (Step::Closing(outcome), Some(MrState::Valid(key))) = (transfer.step, transfer.key) else {
-            return Err(INCONSISTENT);
+            return Err(Cause::INCONSISTENT);
         };
         self.invalidate(key)?;
-        let (channel, ops) = self.post()?;
-        channel.step(ops, id, Step::Ending(outcome));
+let cx = self.cx;
+let (channel, ops) = self.post()?;
+        channel.step(ops, id, Step::Ending(outcome), cx);
         Ok(())
     }
 
@@ -259,8 +267,8 @@ impl<'a, F: ConnOps> Post<'a, F> {
             let segments = |index| F::segment(message, index);
             let (from, to) = plan
                 .next_write(segments, |index| sink.fragment(received, index), sink.key, max_sge)
-                .ok_or(INCONSISTENT)?;
-            ops.write(message, from, to).map_err(posting)?;
+                .ok_or(Cause::INCONSISTENT)?;
+            ops.add_write_wr(message, from, to).map_err(posting)?;
             self.count_request();
         }
         if plan.is_finished() {
@@ -273,7 +281,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
     }
 
     /// A source never waits for a region, or two nodes full of sinks would deadlock. Without one it
-    /// is gathered run by run under the local DMA key.
+    /// is gathered segment by segment under the local DMA key.
     fn open_source(&mut self) -> Result<Result<(), Shortage>, Cause> {
         let max_sge = self.channel.max_sge;
         let (ops, message, key) = self.parts()?;
@@ -291,15 +299,15 @@ impl<'a, F: ConnOps> Post<'a, F> {
     fn reply(self, reply: Reply, status: i32) -> Result<(), Cause> {
         self.channel.repost(self.ops, reply.buffer, reply.refund())?;
         let invalidates = reply.sink_key.filter(|_| self.channel.agreement.invalidates_remotely());
-        self.send_invalidating(reply.body(status), invalidates)
+        self.post_invalidating(reply.body(status), invalidates)
     }
 
-    fn send(self, body: Body<RemoteBuf>) -> Result<(), Cause> {
-        self.send_invalidating(body, None)
+    fn post_msg(self, body: Body<RemoteBuf>) -> Result<(), Cause> {
+        self.post_invalidating(body, None)
     }
 
     /// Ends the chain with a message, which hands back all that is owed.
-    fn send_invalidating(mut self, body: Body<RemoteBuf>, key: Option<u32>) -> Result<(), Cause> {
+    fn post_invalidating(mut self, body: Body<RemoteBuf>, key: Option<u32>) -> Result<(), Cause> {
         let agreement = &self.channel.agreement;
         let message = Message {
             version: agreement.params.version,
@@ -309,8 +317,8 @@ impl<'a, F: ConnOps> Post<'a, F> {
             body,
         };
         let buffer = self.ops.send_buffer().map_err(posting)?;
-        let len = message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(INCONSISTENT)?;
-        self.ops.send(len, key).map_err(posting)?;
+        let len = message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(Cause::INCONSISTENT)?;
+        self.ops.add_send_wr(len, key).map_err(posting)?;
         self.count_request();
         self.chain.sends = true;
         self.channel.last_sent = self.cx.now;
@@ -326,14 +334,14 @@ impl<'a, F: ConnOps> Post<'a, F> {
     fn post(self) -> Result<(&'a mut Channel<F>, &'a mut F), Cause> {
         let Self { channel, ops, chain, .. } = self;
         channel.free_requests =
-            channel.free_requests.checked_sub(chain.requests).ok_or(INCONSISTENT)?;
+            channel.free_requests.checked_sub(chain.requests).ok_or(Cause::INCONSISTENT)?;
         channel.free_sends =
-            channel.free_sends.checked_sub(chain.sends.into()).ok_or(INCONSISTENT)?;
+            channel.free_sends.checked_sub(chain.sends.into()).ok_or(Cause::INCONSISTENT)?;
         if let Purpose::Transfer(id) = chain.purpose {
-            let transfer = channel.transfers.get_mut(id).ok_or(INCONSISTENT)?;
+            let transfer = channel.transfers.get_mut(id).ok_or(Cause::INCONSISTENT)?;
             transfer.chains = transfer.chains.saturating_add(1);
         }
-        channel.chains.push(chain).map_err(|_| INCONSISTENT)?;
+        channel.chains.push(chain).map_err(|_| Cause::INCONSISTENT)?;
         ops.post().map_err(posting)?;
         Ok((channel, ops))
     }

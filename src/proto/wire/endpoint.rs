@@ -6,7 +6,8 @@ use crate::Nid;
 
 /// The bits of an incarnation that hold the mark. The rest tell one start from the next.
 const MARK_BITS: u64 = 0xff_ffff << 40;
-/// No clock reaches this, and C takes its incarnation from the clock.
+/// No clock reaches this, and C takes its incarnation from the clock. Releases rely on the mark, and
+/// it has no room for another feature.
 const INVITATION: u64 = 0xd1_a75e << 40;
 
 /// One end of a connection.

@@ -41,7 +41,7 @@ pub const HANDSHAKE_LEN: usize = 56;
 pub enum Version {
     /// A fixed depth of 8, and NOOPs that cost a credit.
     V1 = 0x11,
-    /// What every release since 2.7 dials with.
+    /// What every release since 2.7 offers.
     V2 = 0x12,
 }
 

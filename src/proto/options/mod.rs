@@ -2,6 +2,10 @@
 
 //! What administrators set, and the values that take effect.
 
+mod list;
+
+pub use list::Opt;
+
 use core::fmt;
 
 use crate::Seconds;
@@ -44,7 +48,7 @@ impl NetTunables {
 pub struct LndTunables {
     /// Credits owed before a NOOP returns them.
     pub peer_credits_hiw: u32,
-    /// Fragments offered when dialling, if from 2 to 256.
+    /// Fragments offered when connecting, if from 2 to 256.
     pub map_on_demand: u32,
     /// Uncompleted sends on one connection.
     pub concurrent_sends: u32,
@@ -54,11 +58,11 @@ pub struct LndTunables {
     pub fmr_flush_trigger: u32,
     /// Whether to cache regions.
     pub fmr_cache: u32,
-    /// Connections dialled to one peer.
+    /// Connections made to one peer.
     pub conns_per_peer: u16,
     /// Transmit descriptors.
     pub ntx: u16,
-    /// Type of service when dialling.
+    /// Type of service when connecting.
     pub tos: i16,
 }
 
@@ -103,11 +107,11 @@ pub struct Settings {
     pub high_water: u8,
     /// Uncompleted sends on one connection; at least 1.
     pub concurrent_sends: u16,
-    /// Fragments offered when dialling.
+    /// Fragments offered when connecting.
     pub fragments: u16,
-    /// Connections dialled to one peer; at least 1.
+    /// Connections made to one peer; at least 1.
     pub conns_per_peer: u8,
-    /// Type of service when dialling.
+    /// Type of service when connecting.
     pub tos: Option<u8>,
 }
 
