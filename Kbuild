@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Four crates and a little C make one module. scripts/kbuild/run calls this with:
+# Five crates and a little C make one module. scripts/kbuild/run calls this with:
 #
-# LUSTRE_TREE  a built Lustre tree. Without one, the host is the generator instead of LNet.
+# LUSTRE_TREE  a built Lustre tree. Without one, the upper layer is the generator instead of LNet.
 # OFED_TREE    an out-of-tree RDMA stack, if any.
 # BACKEND      the back end of the crate sys: rfl or standalone.
 
@@ -17,7 +17,7 @@ $(module)-y := $(c_objects)
 CFLAGS_bindings/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
 CFLAGS_bindings/trace.o := -I$(src)/bindings
 
-c_settings := -DO2IB_BACKEND='"$(BACKEND)"' $(if $(filter standalone,$(BACKEND)),-DO2IB_STANDALONE)
+c_settings := -I$(obj) -DO2IB_BACKEND='"$(BACKEND)"' $(if $(filter standalone,$(BACKEND)),-DO2IB_STANDALONE)
 rust_settings := --cfg 'backend="$(BACKEND)"' @$(obj)/probed.cfg
 export O2IB_MODULE := $(module)
 
@@ -66,15 +66,22 @@ $(obj)/probed.h: $(probes) $(objtree)/Module.symvers \
 		$(addsuffix /Module.symvers,$(LUSTRE_TREE) $(OFED_TREE)) FORCE
 	$(call if_changed,probe)
 
-$(addprefix $(obj)/,$(c_objects) $(fault_objects)): $(obj)/probed.h
+quiet_cmd_options = GEN     $@
+      cmd_options = sed -nEf $(src)/scripts/kbuild/options.sed $< >$@
+
+$(obj)/option-list.h: $(src)/src/proto/options/list.rs $(src)/scripts/kbuild/options.sed FORCE
+	$(call if_changed,options)
+
+$(addprefix $(obj)/,$(c_objects) $(fault_objects)): $(obj)/probed.h $(obj)/option-list.h
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = $(BINDGEN) $< $(shell grep -v '^[^-]' $(src)/bindings/allowlist) -o $@ -- \
 	-Wp,-MMD,$(depfile) $(declaration_flags) -include $(obj)/probed.h \
 	--target=$(if $(CONFIG_ARM64),aarch64,x86_64)-linux-gnu -fno-builtin -w -D__BINDGEN__
 
-$(obj)/bindings/generated.rs: $(src)/bindings/helpers.c $(src)/bindings/allowlist $(obj)/probed.h FORCE
+$(obj)/bindings/generated.rs: $(src)/bindings/helpers.c $(src)/bindings/allowlist \
+		$(obj)/probed.h $(obj)/option-list.h FORCE
 	$(call if_changed_dep,bindgen)
 
 export O2IB_GENERATED := $(abspath $(obj))/bindings/generated.rs
-targets += probed.h bindings/generated.rs
+targets += probed.h option-list.h bindings/generated.rs

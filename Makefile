@@ -26,7 +26,7 @@ MAKEOVERRIDES := $(filter-out LUSTRE=% KDIR=%,$(MAKEOVERRIDES))
 else
 
 tree := $(filter-out none,$(LUSTRE))
-hosts := loadgen $(if $(tree),lnet)
+ulps := loadgen $(if $(tree),lnet)
 OFED := $(or $(OFED),$(if $(tree),$(shell scripts/find-ofed $(tree) || echo unknown),none))
 stack := $(abspath $(filter-out none,$(OFED)))
 release := $(shell cut -sd'"' -f2 $(KDIR)/include/generated/utsrelease.h 2>/dev/null)
@@ -39,12 +39,12 @@ ifeq ($(filter selftest test test-long test-matrix test-install bench,$(MAKECMDG
 MAKEFLAGS += -j$(shell nproc)
 endif
 
-# $(1) is the host, $(2) the build folder.
+# $(1) is the upper layer, $(2) the build folder.
 lustre_for = $(if $(filter lnet,$(1)),$(tree))
 kbuild = MAKE='$(MAKE)' scripts/kbuild/run $(2) LUSTRE_TREE=$(call lustre_for,$(1)) OFED_TREE=$(stack) \
 	KBUILD_EXTRA_SYMBOLS='$(addsuffix /Module.symvers,$(call lustre_for,$(1)) $(stack))'
 
-all: $(lastword $(hosts))
+all: $(lastword $(ulps))
 ifeq ($(tree),)
 	@cp $(out)/loadgen/o2ib_loadgen.ko .
 	@echo "No Lustre tree, so this is the traffic generator, not the LND: o2ib_loadgen.ko."
@@ -54,10 +54,10 @@ else
 	@echo "Built ko2iblnd.ko for $(tree)."
 endif
 
-modules: $(hosts)
+modules: $(ulps)
 
 loadgen lnet: trees
-	$(if $(filter $@,$(hosts)),,$(error ko2iblnd.ko needs a built Lustre tree; name one with LUSTRE=))
+	$(if $(filter $@,$(ulps)),,$(error ko2iblnd.ko needs a built Lustre tree; name one with LUSTRE=))
 	+@$(call kbuild,$@,$(out)/$@)
 
 faults: trees
@@ -87,9 +87,9 @@ test-install:
 soak:
 	@cargo run --quiet --profile soak --example simulate -- soak $(ARGS)
 
-lint: $(addprefix clippy-,$(hosts)) clippy-standalone
+lint: $(addprefix clippy-,$(ulps)) clippy-standalone
 	cargo fmt --all --check
-	rustfmt --check src/ko2iblnd.rs src/sys/lib.rs src/sys/linux/rfl.rs src/sys/linux/standalone/mod.rs \
+	rustfmt --check src/ko2iblnd.rs src/sys/linux/mod.rs src/sys/linux/rfl.rs src/sys/linux/standalone/mod.rs \
 		bindings/lib.rs bindings/probes/rfl.rs
 	cargo clippy --quiet --workspace --all-targets -- -D warnings
 	shellcheck $$(grep -rlE '^(#!.*sh$$|# shellcheck shell=)' .ci scripts tests)
@@ -104,7 +104,7 @@ lint test test-long test-matrix: export STRICT := 1
 clippy-%: trees
 	+@$(call kbuild,$*,$(out)/$@) $(strict)
 
-# The hosts do not differ between the back ends, so one will do.
+# The upper layers do not differ between the back ends, so one will do.
 clippy-standalone: trees
 	+@BACKEND=standalone $(call kbuild,loadgen,$(out)/$@) $(strict)
 

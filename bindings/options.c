@@ -7,15 +7,13 @@
 #include "options.h"
 
 struct o2ib_options o2ib_options = {
-#define O2IB_DEFAULT(name, type, value, mode, text) .name = value,
-	O2IB_OPTIONS(O2IB_DEFAULT)
-	.tos = -1,
+#define O2IB_OPTION(name, type, value, mode, text) .name = value,
+#define O2IB_TOS O2IB_OPTION
+#include "option-list.h"
+#undef O2IB_OPTION
+#undef O2IB_TOS
+	.ipif_name = "ib0",
 };
-
-#define O2IB_PARAMETER(name, type, value, mode, text)		\
-	module_param_named(name, o2ib_options.name, type, mode);	\
-	MODULE_PARM_DESC(name, text);
-O2IB_OPTIONS(O2IB_PARAMETER)
 
 /* In src/os/options.rs. */
 int o2ib_set_tos(const char *text, const struct kernel_param *parameter);
@@ -25,6 +23,13 @@ static const struct kernel_param_ops tos_ops = {
 	.get = param_get_int,
 };
 
-module_param_cb(tos, &tos_ops, &o2ib_options.tos, 0444);
-__MODULE_PARM_TYPE(tos, "int");
-MODULE_PARM_DESC(tos, "type of service when dialling, 0 to 255; -1: the port's own");
+#define O2IB_OPTION(name, type, value, mode, text)		\
+	module_param_named(name, o2ib_options.name, type, mode);	\
+	MODULE_PARM_DESC(name, text);
+#define O2IB_TOS(name, type, value, mode, text)			\
+	module_param_cb(name, &tos_ops, &o2ib_options.name, mode);	\
+	__MODULE_PARM_TYPE(name, "int");				\
+	MODULE_PARM_DESC(name, text);
+#include "option-list.h"
+
+O2IB_OPTION(ipif_name, charp, , 0444, "interface for a network that names none")

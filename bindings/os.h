@@ -20,7 +20,7 @@ void c_counter_add(unsigned int counter, long delta) { this_cpu_add(counters[cou
 long c_counter_read(unsigned int counter, int cpu) { return READ_ONCE(per_cpu(counters[counter], cpu)); }
 bool c_cpu_possible(unsigned int cpu) { return cpu_possible(cpu); }
 
-struct page *c_alloc_zeroed_page(void) { return alloc_page(GFP_KERNEL | __GFP_ZERO); }
+struct page *c_alloc_zeroed_page(int node) { return alloc_pages_node(node, GFP_KERNEL | __GFP_ZERO, 0); }
 void c_free_page(struct page *page) { __free_page(page); }
 
 struct kobject *c_find_module_kobject(const char *name) { return kset_find_obj(THIS_MODULE->mkobj.kobj.kset, name); }

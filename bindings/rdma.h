@@ -36,10 +36,17 @@ void c_ib_update_fast_reg_key(struct ib_mr *mr, u8 key) { ib_update_fast_reg_key
 int c_ib_mtu_enum_to_int(enum ib_mtu mtu) { return ib_mtu_enum_to_int(mtu); }
 enum ib_mtu c_ib_mtu_int_to_enum(int mtu) { return ib_mtu_int_to_enum(mtu); }
 
-struct ib_cq *c_ib_alloc_cq(struct ib_device *device, void *context, int entries, int vector)
+struct ib_cq *c_ib_create_cq(struct ib_device *device, ib_comp_handler handler, void *context,
+			     int entries, int vector)
 {
-	return ib_alloc_cq(device, context, entries, vector, IB_POLL_WORKQUEUE);
+	struct ib_cq_init_attr attr = { .cqe = entries, .comp_vector = vector };
+
+	return ib_create_cq(device, handler, NULL, context, &attr);
 }
+
+void c_ib_destroy_cq(struct ib_cq *cq) { ib_destroy_cq(cq); }
+int c_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc) { return ib_poll_cq(cq, count, wc); }
+int c_ib_req_notify_cq(struct ib_cq *cq) { return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS); }
 
 int c_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr) { return ib_post_send(qp, wr, NULL); }
 int c_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr) { return ib_post_recv(qp, wr, NULL); }

@@ -15,8 +15,10 @@ enum {
 	C_GFP_NOWAIT = (__force unsigned int)(GFP_NOWAIT | __GFP_NOWARN),
 };
 
-void *c_kmalloc(size_t size, gfp_t flags) { return kmalloc(size, flags); }
-void *c_kvmalloc(size_t size, gfp_t flags) { return kvmalloc(size, flags); }
+enum { C_NUMA_NO_NODE = NUMA_NO_NODE };
+
+void *c_kmalloc_node(size_t size, gfp_t flags, int node) { return kmalloc_node(size, flags, node); }
+void *c_kvmalloc_node(size_t size, gfp_t flags, int node) { return kvmalloc_node(size, flags, node); }
 
 void c_refcount_inc(refcount_t *count) { refcount_inc(count); }
 bool c_refcount_dec_and_test(refcount_t *count) { return refcount_dec_and_test(count); }

@@ -11,7 +11,13 @@
 #include <linux/sched/mm.h>
 #include <linux/workqueue.h>
 
-enum { C_PAGE_SIZE = PAGE_SIZE, C_WQ_MEM_RECLAIM = WQ_MEM_RECLAIM, C_LOG_LIMITS = 3 };
+enum { C_PAGE_SIZE = PAGE_SIZE, C_LOG_LIMITS = 3 };
+enum { C_WQ_MEM_RECLAIM = WQ_MEM_RECLAIM, C_WQ_HIGHPRI = WQ_HIGHPRI, C_WQ_UNBOUND = WQ_UNBOUND };
+#ifdef O2IB_HAVE_wq_percpu
+enum { C_WQ_PERCPU = WQ_PERCPU };
+#else
+enum { C_WQ_PERCPU = 0 };
+#endif
 
 static struct ratelimit_state log_limits[C_LOG_LIMITS] = {
 	RATELIMIT_STATE_INIT(log_limits[0], 5 * HZ, 20),
@@ -26,6 +32,10 @@ u64 c_ktime_get_ns(void) { return ktime_get_ns(); }
 u64 c_ktime_get_real_ns(void) { return ktime_get_real_ns(); }
 
 unsigned int c_nr_cpu_ids(void) { return nr_cpu_ids; }
+unsigned int c_raw_smp_processor_id(void) { return raw_smp_processor_id(); }
+bool c_cpu_online(unsigned int cpu) { return cpu_online(cpu); }
+int c_cpu_to_node(unsigned int cpu) { return cpu_to_node(cpu); }
+void c_warn_on_once(bool condition) { WARN_ON_ONCE(condition); }
 unsigned long c_totalram_pages(void) { return totalram_pages(); }
 unsigned int c_memalloc_noio_save(void) { return memalloc_noio_save(); }
 void c_memalloc_noio_restore(unsigned int flags) { memalloc_noio_restore(flags); }
@@ -43,9 +53,9 @@ long c_wait_for_completion_interruptible_timeout(struct completion *done, unsign
 	return wait_for_completion_interruptible_timeout(done, msecs_to_jiffies(ms));
 }
 
-struct workqueue_struct *c_alloc_workqueue(unsigned int flags)
+struct workqueue_struct *c_alloc_workqueue(const char *name, unsigned int flags)
 {
-	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND | flags, 0);
+	return alloc_workqueue("%s-%s", flags, 0, KBUILD_MODNAME, name);
 }
 
 void c_init_delayed_work(struct delayed_work *work, work_func_t run) { INIT_DELAYED_WORK(work, run); }

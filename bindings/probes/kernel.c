@@ -5,3 +5,5 @@
 
 #line 1 "have_kernel_cap_flags"
 size_t have_kernel_cap_flags = __builtin_offsetof(struct ib_device_attr, kernel_cap_flags);
+#line 1 "have_wq_percpu"
+int have_wq_percpu = WQ_PERCPU;

@@ -10,6 +10,7 @@ pub mod backend;
 
 pub trait Module: Sized {
     fn init() -> kernel::error::Result<Self>;
+    fn exit(self) {}
 }
 
 impl Module for () {

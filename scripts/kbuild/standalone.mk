@@ -27,16 +27,21 @@ $(obj)/libsys.rlib: private settings := --extern bindings $(rust_settings)
 $(obj)/libsys.rlib: $(src)/src/sys/lib.rs $(call sources,src/sys) $(obj)/libbindings.rlib FORCE
 	$(call if_changed,rlib)
 
+$(obj)/libdriver.rlib: private settings := --extern proto --extern sys
+$(obj)/libdriver.rlib: $(src)/src/driver/lib.rs $(call sources,src/driver) \
+		$(obj)/libproto.rlib $(obj)/libsys.rlib FORCE
+	$(call if_changed,rlib)
+
 # Without objtool there would be no ORC data, and no list of the return and retpoline sites. Its
 # command is empty where it runs later or never, and opens with a semicolon on some kernels.
 # The archive is not used, but newer compilers do no LTO unless they link.
 quiet_cmd_rust = RUSTC   $@
-      cmd_rust = $(compile) $(rust_settings) --extern bindings --extern proto --extern sys \
+      cmd_rust = $(compile) $(rust_settings) $(addprefix --extern ,bindings driver proto sys) \
 	--crate-type staticlib -Clto=fat --out-dir $(obj) --emit=link,obj=$@ $< \
 	$(if $(strip $(cmd_objtool)),; $(patsubst ;%,%,$(cmd_objtool)))
 
-$(obj)/rust.o: $(src)/src/ko2iblnd.rs $(call sources,src/driver src/host src/lnet src/os src/rdma) \
-		$(obj)/libproto.rlib $(obj)/libsys.rlib FORCE
+$(obj)/rust.o: $(src)/src/ko2iblnd.rs $(call sources,src/lnd src/lnet src/loadgen src/os src/rdma) \
+		$(obj)/libdriver.rlib FORCE
 	$(call if_changed,rust)
 
-targets += libproto.rlib libbindings.rlib libsys.rlib
+targets += libproto.rlib libbindings.rlib libsys.rlib libdriver.rlib

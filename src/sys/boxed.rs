@@ -7,7 +7,7 @@ use core::{
     ops::{Deref, DerefMut},
 };
 
-use crate::{backend, prelude::*};
+use crate::{backend, prelude::*, NumaNode};
 
 /// An owned value in physically contiguous memory, which stays in place when the box moves.
 pub struct Box<T: ?Sized>(backend::Box<T>);
@@ -18,9 +18,14 @@ impl<T> Box<T> {
         Ok(Self::new_uninit()?.write(value))
     }
 
-    /// Makes room for a value.
+/// Makes room for a value, on `node` if that has any.
+pub fn new_uninit_on(node: NumaNode) -> Result<Box<MaybeUninit<T>>> {
+    backend::new_box(node.0).map(Box).ok_or(ENOMEM)
+}
+
+/// Makes room for a value.
     pub fn new_uninit() -> Result<Box<MaybeUninit<T>>> {
-        backend::Box::<T>::new_uninit(backend::GFP_KERNEL).map(Box).map_err(|_| ENOMEM)
+        Self::new_uninit_on(NumaNode::default())
     }
 }
 

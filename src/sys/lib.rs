@@ -24,12 +24,15 @@ mod owner;
 pub mod log;
 mod map;
 mod mutex;
+mod numa;
+mod stack;
 mod vec;
 mod work;
 
 // Public only for this crate's macros.
 #[doc(hidden)]
-#[path = "linux/mod.rs"]
+#[cfg_attr(not(feature = "sim"), path = "linux/mod.rs")]
+#[cfg_attr(feature = "sim", path = "sim/mod.rs")]
 pub mod backend;
 
 pub use arc::Arc;
@@ -37,8 +40,8 @@ pub use backend::{
     atomic::{AtomicFlag, AtomicU64},
     clock,
     completion::{Completion, Waited},
-    machine::{cpu_ids, random, total_memory, with_noio},
-    work::{Scheduler, Task, WorkQueues},
+    machine::{cpu_ids, current_cpu, is_cpu_online, random, total_memory, with_noio},
+    work::{Scheduler, Work, WorkQueues},
 };
 pub use boxed::Box;
 pub use deferred_drop::DeferredDrop;
@@ -46,7 +49,9 @@ pub use owner::{Owner, Ref};
 pub use map::Map;
 pub use mutex::{Mutex, MutexGuard};
 pub use vec::Vec;
-pub use work::{Runnable, Urgency};
+pub use work::QueueKind;
+pub use numa::NumaNode;
+pub use stack::{Linked, Stack};
 
 /// What nearly every file needs.
 pub mod prelude {
@@ -56,10 +61,13 @@ pub mod prelude {
     };
 }
 
-/// What a loaded module is, as named in [`module!`]. Unloading drops it.
+/// What a loaded module is, as named in [`module!`].
 pub trait Module: Send + Sync + Sized {
     /// Runs when the module is loaded. An error refuses the load.
     fn init() -> error::Result<Self>;
+
+    /// Runs when it is unloaded.
+    fn exit(self);
 }
 
 /// The kernel's print macros look for this at the root of the crate.

@@ -33,6 +33,12 @@ pub fn within_rate(topic: Topic) -> bool {
     backend::machine::within_rate(topic)
 }
 
+/// `WARN_ON_ONCE`: for a broken invariant, which no peer, device or administrator can cause.
+#[cold]
+pub fn warn_once() {
+    backend::machine::warn_once();
+}
+
 /// Logs a line, after the module's name.
 pub fn write(level: Level, line: fmt::Arguments<'_>) {
     backend::print(level as u8, line);

@@ -8,7 +8,7 @@ use crate::{prelude::*, Completion};
 
 struct Shared<T> {
     value: T,
-    // After `value`, so that the lender hears only once it has been dropped.
+    // After `value`, so that the owner hears only once it has been dropped.
     _returned: Signal,
 }
 
@@ -45,10 +45,10 @@ impl<T> Deref for Ref<T> {
     }
 }
 
-/// Lends a value. Dropping this sleeps until every [`Ref`], and the value, have been dropped.
+/// Hands out [`Ref`]s. Dropping it does what [`shutdown`](Self::shutdown) does.
 pub struct Owner<T> {
-    owner: Ref<T>,
-    _wait: Wait,
+    own: Ref<T>,
+    wait: Wait,
 }
 
 impl<T> Owner<T> {
@@ -56,7 +56,13 @@ impl<T> Owner<T> {
     pub fn new(value: T) -> Result<Self> {
         let done = Arc::new(Completion::new()?)?;
         let shared = Arc::new(Shared { value, _returned: Signal(done.clone()) })?;
-        Ok(Self { owner: Ref(shared), _wait: Wait(done) })
+        Ok(Self { own: Ref(shared), wait: Wait(done) })
+    }
+
+    /// Sleeps until every [`Ref`], and the value, have been dropped.
+    pub fn shutdown(self) {
+        drop(self.own);
+        drop(self.wait);
     }
 }
 
@@ -64,6 +70,6 @@ impl<T> Deref for Owner<T> {
     type Target = Ref<T>;
 
     fn deref(&self) -> &Ref<T> {
-        &self.owner
+        &self.own
     }
 }

@@ -4,7 +4,7 @@
 
 use core::ops::{Deref, DerefMut};
 
-use crate::{backend, prelude::*};
+use crate::{backend, prelude::*, NumaNode};
 
 /// An array on the heap, which need not be physically contiguous. It moves only when it grows.
 pub struct Vec<T>(backend::Vec<T>);
@@ -17,19 +17,31 @@ impl<T> Vec<T> {
 
     /// An empty one with room for exactly `capacity` elements.
     pub fn with_capacity(capacity: usize) -> Result<Self> {
-        let mut this = Self::new();
-        this.reserve(capacity)?;
-        Ok(this)
-    }
+        Self::with_capacity_on(capacity, NumaNode::default())
+}
 
-    /// One of `len` elements, made in order.
-    pub fn from_fn(len: usize, mut element: impl FnMut() -> Result<T>) -> Result<Self> {
-        let mut this = Self::with_capacity(len)?;
-        (0..len).try_for_each(|_| this.push_within_capacity(element()?))?;
-        Ok(this)
-    }
+/// The same, on `node` if that has the memory.
+pub fn with_capacity_on(capacity: usize, node: NumaNode) -> Result<Self> {
+    backend::new_vec(capacity, backend::GFP_KERNEL, node.0).map(Self).ok_or(ENOMEM)
+}
 
-    /// Makes room for so many more elements.
+/// The same, without waiting for memory to be reclaimed.
+pub fn with_capacity_nowait(capacity: usize) -> Result<Self> {
+    backend::new_vec(capacity, backend::GFP_NOWAIT, NumaNode::default().0).map(Self).ok_or(ENOMEM)
+}
+
+/// One of `len` elements, made in order.
+pub fn from_fn(len: usize, element: impl FnMut() -> Result<T>) -> Result<Self> {
+    Self::with_capacity(len)?.filled(len, element)
+}
+
+/// Appends `count` elements, for which there must be room.
+pub fn filled(mut self, count: usize, mut element: impl FnMut() -> Result<T>) -> Result<Self> {
+    (0..count).try_for_each(|_| self.push_within_capacity(element()?))?;
+    Ok(self)
+}
+
+/// Makes room for so many more elements.
     pub fn reserve(&mut self, additional: usize) -> Result {
         self.0.reserve(additional, backend::GFP_KERNEL).map_err(|_| ENOMEM)
     }
@@ -37,12 +49,6 @@ impl<T> Vec<T> {
     /// Appends `value`, or drops it if there is no memory.
     pub fn push(&mut self, value: T) -> Result {
         self.reserve(1)?;
-        self.push_within_capacity(value)
-    }
-
-    /// Like [`Self::push`], but does not wait for memory to be reclaimed.
-    pub fn push_nowait(&mut self, value: T) -> Result {
-        self.0.reserve(1, backend::GFP_NOWAIT).map_err(|_| ENOMEM)?;
         self.push_within_capacity(value)
     }
 

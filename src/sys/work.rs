@@ -1,23 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a [`Task`] runs, and where.
+//! The workqueues, by what their work may wait for.
 
-use crate::{Arc, Task};
-
-/// Which of the two workqueues a task runs on.
-#[derive(Clone, Copy)]
-pub enum Urgency {
-    /// Runs even under memory reclaim, and so must not wait for other work.
-    Reclaim,
-    /// May wait for anything.
-    Ordinary,
-}
-
-/// Something with a [`Task`] among its fields.
-pub trait Runnable: Send + Sync + Sized + 'static {
-    /// That field. A task anywhere else never runs.
-    fn task(&self) -> &Task<Self>;
-
-    /// Runs on the workqueue, never twice at once. It may sleep, and its allocations do no I/O.
-    fn run(this: Arc<Self>);
+/// Each of the first five has a rescuer, so work on it goes on under memory reclaim, and never
+/// waits behind work of another kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueKind {
+    /// Polling. Per CPU; waits only for locks under which nobody sleeps.
+    Io,
+    /// Handing messages to the upper layer. Per CPU; may wait for anything.
+    Rx,
+    /// Finalizing messages. Per CPU; may wait for anything.
+    Done,
+    /// Deadlines. Unbound; waits as `Io` does.
+    Timer,
+    /// Connecting and closing. Unbound; may wait for verbs, the CM, and memory.
+    Cm,
+    /// Devices and pools. Unbound, with no rescuer; may wait for anything, other work included.
+    Dev,
 }

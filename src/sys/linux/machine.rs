@@ -17,6 +17,30 @@ pub fn cpu_ids() -> u32 {
     unsafe { bindings::c_nr_cpu_ids() }
 }
 
+/// The CPU that the caller is on; it may move at any time. Usable in any context.
+#[inline]
+pub fn current_cpu() -> u32 {
+    // SAFETY: No preconditions.
+    unsafe { bindings::c_raw_smp_processor_id() }
+}
+
+/// Whether `cpu` is online just now. Usable in any context.
+#[inline]
+pub fn is_cpu_online(cpu: u32) -> bool {
+    // SAFETY: The number is within the kernel's CPU masks.
+    cpu < cpu_ids() && unsafe { bindings::c_cpu_online(cpu) }
+}
+
+pub(crate) fn node_of(cpu: u32) -> Option<i32> {
+    // SAFETY: A CPU that has been online is a possible one.
+    is_cpu_online(cpu).then(|| unsafe { bindings::c_cpu_to_node(cpu) })
+}
+
+pub(crate) fn warn_once() {
+    // SAFETY: No preconditions.
+    unsafe { bindings::c_warn_on_once(true) }
+}
+
 /// A number that nobody can guess.
 #[inline]
 pub fn random() -> u32 {

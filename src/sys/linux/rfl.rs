@@ -4,7 +4,7 @@
 //!
 //! `bindings/probes/rfl.rs` compiles this file alone, to learn whether a kernel's Rust is usable.
 
-use core::{ffi::CStr, fmt, pin::Pin};
+use core::{alloc::Layout, ffi::CStr, fmt, mem::MaybeUninit, pin::Pin};
 
 pub use kernel::{
     self,
@@ -16,6 +16,7 @@ pub use kernel::{
     sync::{Arc, MutexGuard},
 };
 use kernel::{
+    alloc::{allocator::{KVmalloc, Kmalloc}, Allocator, Flags, NumaNode},
     prelude::InPlaceInit,
     sync::{LockClassKey, UniqueArc},
 };
@@ -39,6 +40,22 @@ pub fn new_arc<T>(make: impl FnOnce() -> T) -> Option<Arc<T>> {
     Some(UniqueArc::new_uninit(GFP_KERNEL).ok()?.write(make()).into())
 }
 
+fn numa_node(node: i32) -> NumaNode {
+    NumaNode::new(node).unwrap_or(NumaNode::NO_NODE)
+}
+
+pub(crate) fn new_box<T>(node: i32) -> Option<Box<MaybeUninit<T>>> {
+    let room = Kmalloc::alloc(Layout::new::<T>(), GFP_KERNEL, numa_node(node)).ok()?;
+    // SAFETY: The room is from the box's allocator, with the layout of its type.
+    Some(unsafe { Box::from_raw(room.as_ptr().cast()) })
+}
+
+pub(crate) fn new_vec<T>(capacity: usize, flags: Flags, node: i32) -> Option<Vec<T>> {
+    let room = KVmalloc::alloc(Layout::array::<T>(capacity).ok()?, flags, numa_node(node)).ok()?;
+    // SAFETY: The room is from the vector's allocator, for `capacity` elements, and holds none.
+    Some(unsafe { Vec::from_raw_parts(room.as_ptr().cast(), 0, capacity) })
+}
+
 pub fn print(level: u8, line: fmt::Arguments<'_>) {
     match level {
         ..=2 => kernel::pr_crit!("{}\n", line),
@@ -53,15 +70,19 @@ pub fn print(level: u8, line: fmt::Arguments<'_>) {
 #[macro_export]
 macro_rules! module {
     (type: $type:ty, name: $name:tt, description: $description:tt,) => {
-        struct Loaded {
-            _module: $type,
+        struct Loaded(Option<$type>);
+
+        impl Drop for Loaded {
+            fn drop(&mut self) {
+                self.0.take().into_iter().for_each($crate::Module::exit);
+            }
         }
 
         impl $crate::backend::kernel::Module for Loaded {
             fn init(
                 _: &'static $crate::backend::kernel::ThisModule,
             ) -> $crate::backend::kernel::error::Result<Self> {
-                <$type as $crate::Module>::init().map(|_module| Self { _module }).map_err(|error| {
+                <$type as $crate::Module>::init().map(|module| Self(Some(module))).map_err(|error| {
                     $crate::backend::kernel::error::Error::from_errno(error.to_errno())
                 })
             }

@@ -4,7 +4,7 @@
 
 use core::{cell::UnsafeCell, marker::PhantomData, mem, ops::Deref, ptr::NonNull};
 
-use super::{Box, GFP_KERNEL};
+use super::{new_box, Box, NO_NODE};
 
 #[repr(C)]
 struct Counted<T> {
@@ -25,7 +25,7 @@ unsafe impl<T: Send + Sync> Sync for Arc<T> {}
 impl<T> Unpin for Arc<T> {}
 
 pub fn new_arc<T>(make: impl FnOnce() -> T) -> Option<Arc<T>> {
-    let room = Box::<Counted<T>>::new_uninit(GFP_KERNEL).ok()?;
+    let room = new_box::<Counted<T>>(NO_NODE)?;
     let raw = NonNull::new(Box::into_raw(room))?.cast();
     let count = bindings::refcount_t { refs: bindings::atomic_t { counter: 1 } };
     // SAFETY: The room is ours, and is for this type.

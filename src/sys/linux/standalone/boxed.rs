@@ -9,7 +9,7 @@ use core::{
     ptr::NonNull,
 };
 
-use super::{AllocError, MIN_ALIGN};
+use super::{GFP_KERNEL, MIN_ALIGN};
 
 /// # Invariants
 ///
@@ -24,13 +24,12 @@ unsafe impl<T: ?Sized + Sync> Sync for Box<T> {}
 
 impl<T: ?Sized> Unpin for Box<T> {}
 
-impl<T> Box<T> {
-    pub fn new_uninit(flags: u32) -> Result<Box<MaybeUninit<T>>, AllocError> {
-        const { assert!(align_of::<T>() <= MIN_ALIGN) };
-        // SAFETY: No preconditions.
-        let raw = unsafe { bindings::c_kmalloc(size_of::<T>(), flags) };
-        Ok(Box(NonNull::new(raw.cast()).ok_or(AllocError)?, PhantomData))
-    }
+/// `node` is a [`NumaNode`](crate::NumaNode)'s number.
+pub(crate) fn new_box<T>(node: i32) -> Option<Box<MaybeUninit<T>>> {
+    const { assert!(align_of::<T>() <= MIN_ALIGN) };
+    // SAFETY: The node is a valid one, or none.
+    let raw = unsafe { bindings::c_kmalloc_node(size_of::<T>(), GFP_KERNEL, node) };
+    Some(Box(NonNull::new(raw.cast())?, PhantomData))
 }
 
 impl<T: ?Sized> Box<T> {

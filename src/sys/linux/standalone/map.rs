@@ -6,7 +6,7 @@ use core::{cmp::Ordering, iter, marker::PhantomData, mem, ptr::NonNull};
 
 use bindings::rb_node;
 
-use super::{AllocError, Box};
+use super::{new_box, AllocError, Box, NO_NODE};
 
 #[repr(C)]
 struct Entry<K, V> {
@@ -105,14 +105,14 @@ impl<K: Ord, V> Map<K, V> {
         &mut self,
         key: K,
         value: V,
-        flags: u32,
+        _flags: u32,
     ) -> Result<Option<V>, AllocError> {
         let Place { entry, parent, is_left } = self.find(&key);
         if let Some(at) = entry {
             // SAFETY: The entry is in the tree, which is borrowed exclusively.
             return Ok(Some(mem::replace(unsafe { &mut (*at.as_ptr()).value }, value)));
         }
-        let mut room = Box::new_uninit(flags)?;
+        let mut room = new_box(NO_NODE).ok_or(AllocError)?;
         room.write(Entry { node: rb_node::default(), key, value });
         let node = Box::into_raw(room).cast();
         // SAFETY: The node opens a new entry, and `find` has just found this link empty.

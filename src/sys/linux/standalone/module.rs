@@ -31,7 +31,7 @@ impl<M: Module> Loaded<M> {
     /// Only the module's `exit` may call this.
     pub unsafe fn exit(&self) {
         // SAFETY: Nothing else is using the cell, as the caller guarantees.
-        unsafe { *self.0.get() = None };
+        unsafe { (*self.0.get()).take() }.into_iter().for_each(M::exit);
     }
 }
 

@@ -9,7 +9,7 @@ use core::{
     ptr::NonNull,
 };
 
-use super::{AllocError, MIN_ALIGN};
+use super::{AllocError, MIN_ALIGN, NO_NODE};
 
 /// # Invariants
 ///
@@ -27,6 +27,12 @@ unsafe impl<T: Send> Send for Vec<T> {}
 // SAFETY: A shared array offers only shared elements.
 unsafe impl<T: Sync> Sync for Vec<T> {}
 
+/// `node` is a [`NumaNode`](crate::NumaNode)'s number.
+pub(crate) fn new_vec<T>(capacity: usize, flags: u32, node: i32) -> Option<Vec<T>> {
+    let mut vec = Vec::new();
+    (capacity == 0 || vec.grow(capacity, flags, node).is_ok()).then_some(vec)
+}
+
 impl<T> Vec<T> {
     #[expect(clippy::new_without_default, reason = "only the interface's array makes one")]
     pub const fn new() -> Self {
@@ -36,18 +42,18 @@ impl<T> Vec<T> {
     pub fn reserve(&mut self, additional: usize, flags: u32) -> Result<(), AllocError> {
         let needed = self.len.checked_add(additional).ok_or(AllocError)?;
         if needed > self.capacity {
-            self.grow(needed.max(self.capacity.saturating_mul(2)), flags)?;
+            self.grow(needed.max(self.capacity.saturating_mul(2)), flags, NO_NODE)?;
         }
         Ok(())
     }
 
     /// `capacity` exceeds the present one.
-    fn grow(&mut self, capacity: usize, flags: u32) -> Result<(), AllocError> {
+    fn grow(&mut self, capacity: usize, flags: u32, node: i32) -> Result<(), AllocError> {
         const { assert!(align_of::<T>() <= MIN_ALIGN) };
         // `kvmalloc` warns of anything larger.
         let size = capacity.checked_mul(size_of::<T>()).filter(|size| *size <= i32::MAX as usize);
-        // SAFETY: No preconditions.
-        let start = unsafe { bindings::c_kvmalloc(size.ok_or(AllocError)?, flags) };
+        // SAFETY: The node is a valid one, or none.
+        let start = unsafe { bindings::c_kvmalloc_node(size.ok_or(AllocError)?, flags, node) };
         let start = NonNull::new(start.cast::<T>()).ok_or(AllocError)?;
         // SAFETY: The new block is another, and larger.
         unsafe { start.copy_from_nonoverlapping(self.start, self.len) };

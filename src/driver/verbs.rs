@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the driver uses of verbs, the connection manager (CM) and network interfaces.
+//!
+//! `rdma` implements these traits on Linux, and the simulator on its devices. A method waits for
+//! memory, firmware or other work only if it says that it sleeps.
+
+use core::{
+    fmt::Display,
+    net::{Ipv4Addr, SocketAddrV4},
+};
+
+use proto::{
+    wire::{Fragment, RemoteBuf},
+    BufferId, CmEvent, Completed, CreateError, DeviceLimits, MrState, QueueSizes, Role, SgOffset,
+};
+use sys::{prelude::*, Linked, NumaNode};
+
+/// A value that threads can pass on.
+pub trait Resource: Send + Unpin + Sized + 'static {}
+
+impl<T: Send + Unpin + 'static> Resource for T {}
+
+/// One implementation of the traits in this module.
+pub trait Verbs: Sized + 'static {
+    /// A network namespace.
+    type Namespace: PartialEq + Resource + Sync;
+    /// Keeps a [`NetdevHandler`] informed. Dropping it takes RTNL.
+    type Watch: Resource;
+    /// See the trait.
+    type Listener: Listener<Self>;
+    /// See the trait.
+    type Pd: Pd<Self>;
+    /// See the trait.
+    type Mr: Mr;
+    /// A scatterlist that is long enough for any message.
+    type SgTable: Resource;
+    /// Zeroed pages without gaps, for any message.
+    type Bounce: Resource;
+    /// See the trait.
+    type CmId: CmId<Self>;
+    /// See the trait.
+    type Qp: Qp<Self>;
+    /// See the trait.
+    type Queues: Queues<Self>;
+    /// Proof that a QP is destroyed. [`Qp::detach`] moves its CQ here. Dropping it sleeps, and on
+    /// hfi1 waits for ordinary work, so a workqueue that serves memory reclaim must not.
+    type Destroyed: Resource;
+
+    /// Sleeps.
+    fn alloc_sg_table(node: NumaNode) -> Result<Self::SgTable>;
+    /// Sleeps.
+    fn alloc_bounce(node: NumaNode) -> Result<Self::Bounce>;
+    /// Runs `work` with the right to bind ports below 1024. Sleeps.
+    fn with_privileged_ports<R>(work: impl FnOnce() -> Result<R>) -> Result<R>;
+    /// Takes RTNL.
+    fn watch(handler: impl NetdevHandler) -> Result<Self::Watch>;
+    /// Whether `address` is on an interface that is up and has carrier. Takes no RTNL.
+    fn is_live(namespace: &Self::Namespace, address: Ipv4Addr) -> bool;
+}
+
+/// Hears that some interface or IPv4 address, in some namespace, has changed.
+pub trait NetdevHandler: Clone + Resource + Sync {
+    /// Context: under RTNL.
+    fn netdev_changed(&self);
+}
+
+/// An event on a listener's device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceEvent {
+    /// The device's removal waits until the listener is dropped.
+    Removal,
+    /// `IB_EVENT_DEVICE_FATAL`.
+    Fatal,
+    /// Some port of the device has gone up or down.
+    PortChanged,
+}
+
+/// The owner of a listener. It must not drop the listener in these calls, nor under a lock that
+/// they take.
+pub trait ListenHandler<V: Verbs>: Resource + Sync {
+    /// Handles `RDMA_CM_EVENT_CONNECT_REQUEST`. The request is rejected unless this adopts it.
+    ///
+    /// Context: the CM's handler, with its mutex held. May sleep.
+    fn connect_request(&self, request: &mut dyn ConnectRequest<V>);
+    /// Must not sleep.
+    fn device_event(&self, event: DeviceEvent);
+}
+
+/// A CM id that is bound to an address, and so pins its device. Every method but `is_on_device_of`
+/// sleeps. Dropping it waits until every [`Pd`] of it has been dropped.
+pub trait Listener<V: Verbs>: Resource {
+    /// Fails with `ENODEV` if `address` is on no RDMA device. Port 0 is any.
+    fn bind(namespace: &V::Namespace, address: SocketAddrV4, handler: impl ListenHandler<V>) -> Result<Self>;
+    /// Fails with `EOPNOTSUPP` if one fast registration cannot cover every message.
+    fn alloc_pd(&self) -> Result<V::Pd>;
+    /// Starts to take connection requests.
+    fn listen(&mut self) -> Result;
+    /// Whether both are on one port of one device.
+    fn is_on_device_of(&self, other: &Self) -> bool;
+}
+
+/// A protection domain. Whatever is made in it keeps it. Dropping the last of them sleeps.
+pub trait Pd<V: Verbs>: Resource + Sync {
+    /// A device's name.
+    type Name: Display;
+
+    /// The device's name, as of now.
+    fn device_name(&self) -> Self::Name;
+    /// What the device allows.
+    fn limits(&self) -> DeviceLimits;
+    /// How many completion vectors the device has.
+    fn vectors(&self) -> u32;
+    /// Whether one MR can cover a buffer with gaps.
+    fn can_register_gaps(&self) -> bool;
+    /// From the RDMA core's cache.
+    fn is_port_active(&self) -> bool;
+    /// A free MR for any message, with or without `gaps`. Only a `cached` one can be
+    /// [reattached](Mapping::reattach_mr). Sleeps.
+    fn alloc_mr(&self, gaps: bool, cached: bool, node: NumaNode) -> Result<V::Mr>;
+}
+
+/// A fast-registration MR that no message has. It allows no remote access. Dropping it sleeps.
+pub trait Mr: Resource {
+    /// What the device knows of it.
+    fn state(&self) -> MrState;
+    /// The [fingerprint](Mapping::fingerprint) of the source that it is still registered for.
+    fn fingerprint(&self) -> u64;
+}
+
+/// The owner of a connection's CM id and CQ.
+pub trait ConnHandler: Send + Sync + 'static {
+    /// Context: the CM's handler, with its mutex held. May sleep. The id must not be dropped here,
+    /// nor under a lock that this takes.
+    fn cm_event(&self, event: CmEvent<'_>, id: &dyn LockedId);
+    /// The same, for an event that has no meaning for a connection.
+    fn unknown_cm_event(&self, code: u32);
+    /// The armed CQ has a completion.
+    ///
+    /// Context: any, hard interrupts too. Soft-RoCE holds the CQ's lock.
+    fn cq_event(&self);
+}
+
+/// A connection request, inside its handler.
+pub trait ConnectRequest<V: Verbs> {
+    /// What the peer's driver sent.
+    fn private_data(&self) -> &[u8];
+    /// Where it comes from.
+    fn remote_address(&self) -> SocketAddrV4;
+    /// Refuses, with a reason for the peer's driver.
+    fn reject(&self, private_data: &[u8]);
+    /// Gives the request's id to `handler`, which must keep it beyond this call. Sleeps.
+    fn adopt(&mut self, handler: Box<dyn ConnHandler>) -> Result<(V::CmId, &dyn LockedId)>;
+}
+
+/// Retransmission limits, each from 0 to 7.
+#[derive(Clone, Copy, Debug)]
+pub struct Retries {
+    /// When nothing is acknowledged.
+    pub retry_count: u8,
+    /// When the receiver is not ready.
+    pub rnr_retry_count: u8,
+}
+
+/// A CM id whose handler mutex is held. These calls sleep.
+pub trait LockedId {
+    /// Starts to resolve the route.
+    fn resolve_route(&self, type_of_service: Option<u8>, millis: u32) -> Result;
+    /// The path MTU in bytes, or 0 if there is none.
+    fn mtu(&self) -> u32;
+    /// Overrides it.
+    fn set_mtu(&self, bytes: u16);
+    /// For an active id that has its QP.
+    fn connect(&self, private_data: &[u8], retries: Retries) -> Result;
+    /// For an adopted id that has its QP.
+    fn accept(&self, private_data: &[u8], retries: Retries) -> Result;
+}
+
+/// A connection's CM id. Dropping the last clone destroys it, and waits for its handler.
+pub trait CmId<V: Verbs>: Clone + Resource {
+    /// An active one. Sleeps.
+    fn new(namespace: &V::Namespace, handler: Box<dyn ConnHandler>) -> Result<Self>;
+    /// Starts to resolve `to`. Other ids may share the port of `from`. It can be called again only
+    /// after a failure. Sleeps.
+    fn resolve_address(&self, from: SocketAddrV4, to: SocketAddrV4, millis: u32) -> Result;
+    /// `rdma_notify`: data has come on an accepted id, whose last handshake message may be lost.
+    fn notify_established(&self);
+}
+
+/// A QP, its CQ and its message buffers.
+///
+/// Send requests are added one by one, here and through a [`Mapping`], and then posted as a chain.
+/// Only its last request is signalled.
+pub trait Qp<V: Verbs>: Resource {
+    /// Creates the CQ, armed and on `vector`, and the QP of a resolved `id`. Sleeps.
+    fn new(id: &V::CmId, pd: &V::Pd, sizes: &QueueSizes, vector: u32) -> Result<Self, CreateError>;
+    /// Allocates and maps its buffers, once. Sleeps.
+    fn alloc_buffers(&mut self, sizes: &QueueSizes, node: NumaNode) -> Result;
+    /// The number that the device gave it.
+    fn number(&self) -> u32;
+
+    /// The next completion. `None` means that the CQ was empty, and is to be armed.
+    fn poll(&mut self) -> Option<Completed>;
+    /// Asks for a [`cq_event`](ConnHandler::cq_event). Returns whether a completion may have been
+    /// missed, so that the CQ must be polled again.
+    fn arm(&mut self) -> bool;
+
+    /// Hands a receive buffer to the device.
+    fn post_recv(&mut self, buffer: BufferId) -> Result;
+    /// What arrived in it; nothing while it is posted. This outlives the queues.
+    fn received(&self, buffer: BufferId) -> &[u8];
+    /// The key that the device invalidated when that arrived.
+    fn invalidated_with(&self, buffer: BufferId) -> Option<u32>;
+
+    /// The next send buffer, unless the device still has it.
+    fn send_buffer(&mut self) -> Result<&mut [u8]>;
+    /// Adds the send of its first `len` bytes, which `invalidates` a key of the peer's.
+    fn add_send_wr(&mut self, len: usize, invalidates: Option<u32>) -> Result;
+    /// Adds the invalidation of an idle MR, and keeps the MR even if that fails.
+    fn add_idle_inv_wr(&mut self, mr: Linked<V::Mr>) -> Result;
+    /// Gives back one such MR, once the last of those invalidations has completed.
+    fn take_invalidated(&mut self) -> Option<Linked<V::Mr>>;
+    /// Posts the chain. After a failure its start may run, and nothing else will.
+    fn post_send(&mut self) -> Result;
+
+    /// Refuses all further posts, and hands out the queues. Polling goes on.
+    fn stop(&mut self) -> Option<V::Queues>;
+    /// Unmaps the buffers, and moves everything whose release sleeps into `destroyed`.
+    fn detach(&mut self, destroyed: &mut V::Destroyed);
+}
+
+/// A stopped QP. Both calls sleep, and wait for the CM's handler, so no lock may be held.
+pub trait Queues<V: Verbs>: Resource {
+    /// Disconnects, moves the QP to the error state, and posts a marker on each queue. Returns
+    /// whether [`Completed::Drained`] can follow.
+    fn flush(&mut self) -> bool;
+    /// Destroys the QP.
+    fn destroy(self) -> V::Destroyed;
+}
+
+/// Owns a message, and keeps it for as long as a device can reach its pages.
+pub trait Mapping<V: Verbs>: Resource {
+    /// The upper layer's message.
+    type Message;
+
+    /// One that is not mapped.
+    fn new(message: Self::Message) -> Self;
+    /// The message.
+    fn message(&self) -> &Self::Message;
+    /// The message, unless it is still mapped: then it is kept for ever.
+    fn into_message(self) -> Option<Self::Message>;
+    /// The length of its buffer.
+    fn size(&self) -> u32;
+    /// Copies all of that out.
+    fn read(&self, to: &mut [u8]) -> Result;
+    /// Overwrites all of it.
+    fn write(&mut self, from: &[u8]) -> Result;
+
+    /// Whether it is host memory whose pieces meet elsewhere than at page boundaries. With a bounce
+    /// buffer, it is not.
+    fn has_gaps(&self) -> bool;
+    /// Has the device use `bounce` in place of the pages. Hands it back if they are mapped.
+    fn set_bounce(&mut self, bounce: Linked<V::Bounce>) -> Result<(), Linked<V::Bounce>>;
+    /// If it is unmapped and has a bounce buffer: copies the first `received` bytes into place,
+    /// and returns the buffer, zeroed again, with the result of the copy.
+    fn copy_back(&mut self, received: u32) -> Option<(Linked<V::Bounce>, Result)>;
+
+    /// What it is mapped as.
+    fn role(&self) -> Option<Role>;
+    /// Maps it for `qp`. A failure gives the table back.
+    fn map(&mut self, qp: &V::Qp, table: Linked<V::SgTable>, role: Role) -> Result<(), (Linked<V::SgTable>, Error)>;
+    /// One of its DMA segments. An MR makes one of them all.
+    fn segment(&self, index: usize) -> Option<Fragment>;
+    /// A hash of its DMA addresses.
+    fn fingerprint(&self) -> u64;
+    /// Loads `mr` with its pages, or gives that back if it cannot cover them.
+    fn attach_mr(&mut self, qp: &V::Qp, mr: Linked<V::Mr>) -> Result<(), Linked<V::Mr>>;
+    /// Attaches an `mr` that is still registered for exactly this source, or gives it back.
+    fn reattach_mr(&mut self, qp: &V::Qp, mr: Linked<V::Mr>) -> Result<(), Linked<V::Mr>>;
+    /// Adds the invalidation of its MR's `key`.
+    fn add_inv_wr(&mut self, qp: &mut V::Qp, key: u32) -> Result;
+    /// Adds the one registration of its MR. Only a sink is opened to the peer.
+    fn add_reg_wr(&mut self, qp: &mut V::Qp, key: u32) -> Result;
+    /// Adds a write that fills `to`.
+    fn add_write_wr(&mut self, qp: &mut V::Qp, from: SgOffset, to: RemoteBuf) -> Result;
+    /// Counts a sink as closed, if the message in `buffer` invalidated its key after the
+    /// registration had completed.
+    fn closed_by_peer(&mut self, qp: &V::Qp, buffer: BufferId) -> bool;
+    /// Unmaps it, if its chains have completed and its MR is closed to the peer.
+    fn unmap(&mut self, qp: &V::Qp) -> Option<Unmapped<V>>;
+    /// Destroys its MR, whose state nobody knows, and unmaps it. If the device refuses to destroy an
+    /// open MR, it stays mapped for ever. Sleeps.
+    fn unmap_after(&mut self, destroyed: &V::Destroyed);
+}
+
+/// What an unmapped message no longer needs.
+pub struct Unmapped<V: Verbs> {
+    /// Its table.
+    pub table: Linked<V::SgTable>,
+    /// Its MR, if it had one.
+    pub mr: Option<Linked<V::Mr>>,
+}
