@@ -3,35 +3,44 @@
 //! The module's options, in the core's terms.
 
 use proto::{
-    options::{self as rules, BadOption, Clamp, LndTunables, NetTunables, Settings},
+    options::{self as rules, BadOption, Clamp, LndTunables, NetTunables, Opt, Settings},
     Context, DeviceLimits, FmrPolicy, Instant, QueueSizes, Seconds,
 };
 use sys::{clock, log, prelude::*, AtomicU64};
 
-use super::Host;
-use crate::{os::options, rdma::Retries};
+use crate::{ulp::{Module, Ulp}, verbs::Retries};
 
-pub(crate) fn net_options() -> NetTunables {
+#[inline]
+pub(crate) fn option<U: Ulp>(option: Opt) -> i32 {
+    U::Module::option(option)
+}
+
+pub(crate) fn is_set<U: Ulp>(flag: Opt) -> bool {
+    option::<U>(flag) != 0
+}
+
+/// The options that LNet keeps for a network.
+pub fn net_options<U: Ulp>() -> NetTunables {
     NetTunables {
-        credits: options::credits(),
-        peer_credits: options::peer_credits(),
-        peer_buffer_credits: options::peer_buffer_credits(),
-        peer_timeout: options::peer_timeout(),
+        credits: option::<U>(Opt::credits),
+        peer_credits: option::<U>(Opt::peer_credits),
+        peer_buffer_credits: option::<U>(Opt::peer_buffer_credits),
+        peer_timeout: option::<U>(Opt::peer_timeout),
     }
 }
 
-/// The casts are C's, so that both drivers show the same values for the same options.
-pub(crate) fn lnd_options() -> LndTunables {
+/// Those that it keeps for an NI. The casts are C's, so that both drivers show the same values.
+pub fn lnd_options<U: Ulp>() -> LndTunables {
     LndTunables {
-        peer_credits_hiw: options::peer_credits_hiw() as u32,
-        map_on_demand: options::map_on_demand() as u32,
-        concurrent_sends: options::concurrent_sends() as u32,
-        fmr_pool_size: options::fmr_pool_size() as u32,
-        fmr_flush_trigger: options::fmr_flush_trigger() as u32,
-        fmr_cache: options::fmr_cache() as u32,
-        conns_per_peer: options::conns_per_peer() as u16,
-        ntx: options::ntx() as u16,
-        tos: options::tos() as i16,
+        peer_credits_hiw: option::<U>(Opt::peer_credits_hiw) as u32,
+        map_on_demand: option::<U>(Opt::map_on_demand) as u32,
+        concurrent_sends: option::<U>(Opt::concurrent_sends) as u32,
+        fmr_pool_size: option::<U>(Opt::fmr_pool_size) as u32,
+        fmr_flush_trigger: option::<U>(Opt::fmr_flush_trigger) as u32,
+        fmr_cache: option::<U>(Opt::fmr_cache) as u32,
+        conns_per_peer: option::<U>(Opt::conns_per_peer) as u16,
+        ntx: option::<U>(Opt::ntx) as u16,
+        tos: option::<U>(Opt::tos) as i16,
     }
 }
 
@@ -41,21 +50,21 @@ fn refuse(option: BadOption) -> Error {
 }
 
 /// The tunables in effect for an interface that was given these. A failure is explained in the log.
-pub(crate) fn resolve_tunables(
+pub fn resolve_tunables<U: Ulp>(
     net: NetTunables,
     lnd: Option<LndTunables>,
 ) -> Result<(NetTunables, LndTunables)> {
-    let module = net_options();
-    let given = lnd.unwrap_or_else(lnd_options);
+    let module = net_options::<U>();
+    let given = lnd.unwrap_or_else(lnd_options::<U>);
     // `lnetctl` passes the module's value on already clamped.
     let defaulted =
         [-1, NetTunables::UNSET.resolve(&module).peer_credits].contains(&net.peer_credits);
     let peer_credits = if defaulted { module.peer_credits } else { net.peer_credits };
 
     let net = net.resolve(&module);
-    let lnd = given.resolve(&lnd_options(), &net);
+    let lnd = given.resolve(&lnd_options::<U>(), &net);
     rules::check(&net, &lnd).map_err(refuse)?;
-    rules::forced_mtu(options::ib_mtu()).map_err(refuse)?;
+    rules::forced_mtu(option::<U>(Opt::ib_mtu)).map_err(refuse)?;
 
     static LOGGED: [Logged; 4] = [const { Logged::new() }; 4];
     let clamps = Clamp::all(peer_credits, &given, &Settings::new(&net, &lnd));
@@ -80,44 +89,45 @@ impl Logged {
     }
 }
 
-pub(super) fn report_gather(limits: &DeviceLimits) {
+pub(crate) fn report_max_sge<U: Ulp>(limits: &DeviceLimits) {
     static LOGGED: Logged = Logged::new();
-    let given = options::wrq_sge();
+    let given = option::<U>(Opt::wrq_sge) as u32;
     LOGGED.report(Clamp::new("wrq_sge", given as i32, QueueSizes::max_sge(given, limits).into()));
 }
 
-pub(super) fn fmr_policy<H: Host>(host: &H) -> Option<FmrPolicy> {
-    (options::use_fmr_pool() != 0)
-        .then(|| FmrPolicy::new(&host.tunables().1, H::partitions() as u32))
+pub(crate) fn fmr_policy<U: Ulp>(ulp: &U) -> Option<FmrPolicy> {
+    (option::<U>(Opt::use_fmr_pool) != 0)
+        .then(|| FmrPolicy::new(&ulp.tunables().1, U::cpts() as u32))
 }
 
-pub(super) fn service_port() -> Result<u16> {
-    rules::service_port(options::service()).map_err(refuse)
+pub(crate) fn service_port<U: Ulp>() -> Result<u16> {
+    rules::service_port(option::<U>(Opt::service)).map_err(refuse)
 }
 
-pub(super) fn forced_mtu() -> Option<u16> {
-    rules::forced_mtu(options::ib_mtu()).ok().flatten()
+pub(crate) fn forced_mtu<U: Ulp>() -> Option<u16> {
+    rules::forced_mtu(option::<U>(Opt::ib_mtu)).ok().flatten()
 }
 
-pub(crate) fn timeout<H: Host>() -> Seconds {
-    rules::period(options::timeout()).unwrap_or_else(H::default_timeout)
+/// How long a message may take.
+pub fn timeout<U: Ulp>() -> Seconds {
+    rules::period(option::<U>(Opt::timeout)).unwrap_or_else(U::default_timeout)
 }
 
-pub(super) fn now() -> Instant {
+pub(crate) fn now() -> Instant {
     Instant(clock::millis())
 }
 
-pub(super) fn context<H: Host>() -> Context {
+pub(crate) fn context<U: Ulp>() -> Context {
     Context {
         now: now(),
-        timeout: timeout::<H>(),
-        keepalive: rules::period(options::keepalive()),
-        checksum: options::cksum() != 0,
-        max_sge: options::wrq_sge(),
+        timeout: timeout::<U>(),
+        keepalive: rules::period(option::<U>(Opt::keepalive)),
+        checksum: option::<U>(Opt::cksum) != 0,
+        max_sge: option::<U>(Opt::wrq_sge) as u32,
     }
 }
 
-pub(super) fn retries() -> Retries {
+pub(crate) fn retries<U: Ulp>() -> Retries {
     static LOGGED: [Logged; 2] = [const { Logged::new() }; 2];
     let limit = |logged: &Logged, name, given| {
         let used = rules::retry_limit(given);
@@ -125,23 +135,24 @@ pub(super) fn retries() -> Retries {
         used
     };
     Retries {
-        unacknowledged: limit(&LOGGED[0], "retry_count", options::retry_count()),
-        receiver_not_ready: limit(&LOGGED[1], "rnr_retry_count", options::rnr_retry_count()),
+        retry_count: limit(&LOGGED[0], "retry_count", option::<U>(Opt::retry_count)),
+        rnr_retry_count: limit(&LOGGED[1], "rnr_retry_count", option::<U>(Opt::rnr_retry_count)),
     }
 }
 
 /// Says so if an option that does nothing here has been set.
-pub(super) fn report_idle_options() {
-    let fmr = (options::use_fmr_pool() == 0).then_some("it needs use_fmr_pool=1");
-    for (name, value, default, reason) in [
-        ("nscheds", options::nscheds(), 0, Some("the RDMA core's workers handle completions")),
-        ("ntx", options::ntx(), 512, Some("each connection has its own send buffers")),
-        ("fmr_pool_size", options::fmr_pool_size(), 512, fmr),
-        ("fmr_flush_trigger", options::fmr_flush_trigger(), 384, fmr),
-        ("fmr_cache", options::fmr_cache(), 1, fmr),
+pub(crate) fn report_idle_options<U: Ulp>() {
+    let fmr = (option::<U>(Opt::use_fmr_pool) == 0).then_some("it needs use_fmr_pool=1");
+    for (idle, reason) in [
+        (Opt::nscheds, Some("the kernel's per-CPU workers handle completions")),
+        (Opt::ntx, Some("each connection has its own send buffers")),
+        (Opt::fmr_pool_size, fmr),
+        (Opt::fmr_flush_trigger, fmr),
+        (Opt::fmr_cache, fmr),
     ] {
-        if let Some(reason) = reason.filter(|_| value != default) {
-            log::always!(Info, "{name}={value} has no effect: {reason}");
+        let value = option::<U>(idle);
+        if let Some(reason) = reason.filter(|_| value != idle.default()) {
+            log::always!(Info, "{}={value} has no effect: {reason}", idle.name());
         }
     }
 }

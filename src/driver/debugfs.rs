@@ -1,57 +1,67 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's state as text, in debugfs. `Documentation/state.md` describes it.
+//! The driver's state, for debugfs and `lctl`. `Documentation/state.md` describes the files.
 
-use core::fmt::{self, Write};
-
-use proto::Nid;
-use sys::prelude::*;
-
-use super::{config, connection::Connection, peers::Peer, port::Port, Driver, Host, Interface};
-use crate::os::{
-    counters,
-    debugfs::{File, Folder},
+use core::{
+    ffi::CStr,
+    fmt::{self, Write},
 };
 
-type Describe<H> = fn(&Port<H>, &mut dyn Write) -> fmt::Result;
+use proto::Nid;
 
-pub(super) fn publish<H: Host>(folder: &mut Folder, driver: &Driver<H>) -> Result {
-    let files: [(_, Describe<H>); 4] = [
-        (c"interfaces", interfaces),
-        (c"peers", peers),
-        (c"connections", connections),
-        (c"pools", pools),
-    ];
-    for (name, describe) in files {
-        folder.add(name, 0o400, EachPort(driver.clone(), describe))?;
-    }
-    folder.add(c"counters", 0o400, Counters)
+use crate::{
+    config,
+    conn::{Conn, ConnOwner},
+    counter::Counter,
+    dev::Dev,
+    dev_list::Driver,
+    ni::{Ni, Upcalls},
+    peer::Peer,
+    ulp::Module,
+    verbs::Pd,
+};
+
+/// Writes a file's contents.
+pub type Show<U> = fn(&Driver<U>, &mut dyn Write) -> fmt::Result;
+
+/// The files, by name.
+pub fn files<U: Upcalls>() -> [(&'static CStr, Show<U>); 5] {
+    [
+        (c"interfaces", |driver, out| driver.for_each_dev(|dev| interfaces(dev, out))),
+        (c"peers", |driver, out| driver.for_each_dev(|dev| peers(dev, out))),
+        (c"connections", |driver, out| driver.for_each_dev(|dev| connections(dev, out))),
+        (c"pools", |driver, out| driver.for_each_dev(|dev| pools(dev, out))),
+        (c"counters", |_, out| {
+            Counter::ALL.iter().try_for_each(|(counter, name)| writeln!(out, "{name} {}", U::Module::counted(*counter)))
+        }),
+    ]
 }
 
-struct Counters;
-
-impl File for Counters {
-    fn show(&self, out: &mut dyn Write) -> fmt::Result {
-        counters::ALL
-            .iter()
-            .try_for_each(|(counter, name)| writeln!(out, "{name} {}", counter.sum()))
-    }
+/// The peer at `index` among those that have connections or messages, and its number of connections.
+pub fn peer_at<U: Upcalls>(ni: &Ni<U>, mut index: usize) -> Option<(Nid, usize)> {
+    ni.peers.buckets().find_map(|bucket| {
+        let bucket = bucket.lock();
+        let mut active = bucket.all().filter(|(_, peer)| !peer.is_idle());
+        let (nid, peer) = active.find(|_| index.checked_sub(1).map(|less| index = less).is_none())?;
+        Some((*nid, peer.connections().count()))
+    })
 }
 
-struct EachPort<H: Host>(Driver<H>, Describe<H>);
-
-impl<H: Host> File for EachPort<H> {
-    fn show(&self, out: &mut dyn Write) -> fmt::Result {
-        self.0.ports.lock().iter().try_for_each(|port| (self.1)(port, out))
-    }
+/// The peer and path MTU of the connection at `index` among the established ones.
+pub fn connection_at<U: Upcalls>(ni: &Ni<U>, index: usize) -> Option<(Nid, u32)> {
+    let established = |conn: Conn<Ni<U>>| {
+        let state = conn.state.lock();
+        state.core.is_established().then_some((conn.info.peer, state.mtu))
+    };
+    ni.peers.conns().filter_map(established).nth(index)
 }
 
-fn interfaces<H: Host>(port: &Port<H>, out: &mut dyn Write) -> fmt::Result {
-    for interface in port.interfaces() {
-        let (link, settings) = (if port.is_up() { "up" } else { "down" }, interface.settings());
-        write!(out, "local={} link={link}", interface.nid())?;
-        if let Some(adapter) = port.adapter() {
-            write!(out, " device={}", adapter.domain.device().name())?;
+fn interfaces<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
+    for ni in dev.nis.iter() {
+        let (link, settings) = (if dev.is_up() { "up" } else { "down" }, ni.settings());
+        write!(out, "local={} link={link}", ni.nid())?;
+        if let Some(resources) = dev.address.resources() {
+            write!(out, " device={}", resources.pd().device_name())?;
         }
         writeln!(
             out,
@@ -59,33 +69,33 @@ fn interfaces<H: Host>(port: &Port<H>, out: &mut dyn Write) -> fmt::Result {
             settings.depth,
             settings.concurrent_sends,
             settings.conns_per_peer,
-            config::timeout::<H>().0,
-            port.seats.taken()
+            config::timeout::<U>().0,
+            dev.address.limiter.taken()
         )?;
     }
     Ok(())
 }
 
-fn peers<H: Host>(port: &Port<H>, out: &mut dyn Write) -> fmt::Result {
-    for interface in port.interfaces() {
-        for bucket in interface.peers.buckets() {
-            bucket.lock().all().try_for_each(|(nid, each)| peer(&interface, *nid, each, out))?;
+fn peers<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
+    for ni in dev.nis.iter() {
+        for bucket in ni.peers.buckets() {
+            bucket.lock().all().try_for_each(|(nid, each)| peer(&ni, *nid, each, out))?;
         }
     }
     Ok(())
 }
 
-fn peer<H: Host>(
-    interface: &Interface<H>,
+fn peer<U: Upcalls>(
+    ni: &Ni<U>,
     nid: Nid,
-    peer: &Peer<H>,
+    peer: &Peer<Ni<U>>,
     out: &mut dyn Write,
 ) -> fmt::Result {
     let (history, now) = (peer.history(), config::now());
     write!(
         out,
         "local={} peer={nid} state={} connections={} waiting={} flaps={}",
-        interface.nid(),
+        ni.nid(),
         peer.state(),
         peer.connections().count(),
         peer.waiting(),
@@ -97,21 +107,19 @@ fn peer<H: Host>(
     writeln!(out)
 }
 
-fn connections<H: Host>(port: &Port<H>, out: &mut dyn Write) -> fmt::Result {
-    port.interfaces().try_for_each(|interface| {
-        interface.peers.find_connection(|each| connection(each, out).err()).map_or(Ok(()), Err)
-    })
+fn connections<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
+    dev.nis.iter().try_for_each(|ni| ni.peers.conns().try_for_each(|conn| connection(&conn, out)))
 }
 
-fn connection<H: Host>(connection: &Connection<H>, out: &mut dyn Write) -> fmt::Result {
-    let mut state = connection.state.lock();
+fn connection<U: Upcalls>(conn: &Conn<Ni<U>>, out: &mut dyn Write) -> fmt::Result {
+    let mut state = conn.state.lock();
     let status = state.core.status();
-    let role = if connection.is_dialled() { "dialled" } else { "accepted" };
+    let role = if conn.info.permit.is_none() { "dialled" } else { "accepted" };
     write!(
         out,
         "local={} peer={} state={} role={role}",
-        connection.interface.nid(),
-        connection.peer,
+        conn.ni.nid(),
+        conn.info.peer,
         status.state
     )?;
     if let Some((params, credits)) = status.agreed {
@@ -136,33 +144,33 @@ fn connection<H: Host>(connection: &Connection<H>, out: &mut dyn Write) -> fmt::
     if let Some(cause) = status.cause {
         write!(out, " last_error={}", cause.word())?;
     }
-    let link = state.core.ops();
-    if let Some(adapter) = link.adapter() {
-        let device = adapter.domain.device();
-        let vector = link.placement.cpu.checked_rem(device.completion_vectors()).unwrap_or(0);
-        write!(out, " device={} vector={vector}", device.name())?;
-    }
-    if let Some(number) = link.queue_pair_number() {
-        write!(out, " qp={number}")?;
-    }
-    writeln!(out)
+    let ops = state.core.ops();
+if let Some(pd) = ops.pd() {
+    write!(out, " device={} vector={}", pd.device_name(), ops.vector())?;
+}
+write!(out, " partition={} cpu={}", conn.info.placement.cpt, conn.info.placement.cpu)?;
+if let Some(number) = ops.qp_number() {
+    write!(out, " qp={number}")?;
+}
+writeln!(out)
 }
 
-fn pools<H: Host>(port: &Port<H>, out: &mut dyn Write) -> fmt::Result {
-    let Some(adapter) = port.adapter() else { return Ok(()) };
-    let (address, device) = (port.address.ip(), adapter.domain.device().name());
-    for (partition, pools) in adapter.partitions.iter().enumerate() {
-        let (regions, tables) = (pools.regions.stock(), pools.tables.stock());
-        write!(out, "address={address} device={device} partition={partition}")?;
-        writeln!(
-            out,
-            " idle_regions={} idle_tables={} dirty_regions={} exhausted={} failing={}",
-            regions.idle,
-            tables.idle,
-            pools.fmr.count(),
-            regions.exhausted.saturating_add(tables.exhausted),
-            u8::from(regions.failing || tables.failing)
-        )?;
-    }
-    Ok(())
+fn pools<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
+    let Some(resources) = dev.address.resources() else { return Ok(()) };
+    let (address, device) = (dev.address.socket.ip(), resources.pd().device_name());
+    for (cpt, pools) in resources.cpts.iter().enumerate() {
+    let all @ [mrs, tables, bounces] = [pools.mrs.stats(), pools.tables.stats(), pools.bounces.stats()];
+    write!(out, "address={address} device={device} partition={cpt}")?;
+    writeln!(
+        out,
+        " idle_regions={} idle_tables={} dirty_regions={} exhausted={} failing={} idle_bounces={}",
+        mrs.idle,
+        tables.idle,
+        pools.fmr.count(),
+        all.iter().map(|stats| stats.exhausted).fold(0, u64::saturating_add),
+        u8::from(all.iter().any(|stats| stats.failing)),
+        bounces.idle
+    )?;
+}
+Ok(())
 }

@@ -4,24 +4,24 @@
 
 /// Declares a handle, which is cloned by counting, compared by identity, and derefs to its value.
 macro_rules! handle {
-    ($(#[$doc:meta])* $visibility:vis struct $name:ident<H>($pointer:ident<$inner:ident<H>>);) => {
+    ($(#[$doc:meta])* $visibility:vis struct $name:ident<$T:ident: $bound:ident>($pointer:ident<$inner:ident>);) => {
         $(#[$doc])*
-        $visibility struct $name<H: Host>($pointer<$inner<H>>);
+        $visibility struct $name<$T: $bound>($pointer<$inner<$T>>);
 
-        impl<H: Host> Clone for $name<H> {
+        impl<$T: $bound> Clone for $name<$T> {
             fn clone(&self) -> Self {
                 Self(self.0.clone())
             }
         }
 
-        impl<H: Host> PartialEq for $name<H> {
+        impl<$T: $bound> PartialEq for $name<$T> {
             fn eq(&self, other: &Self) -> bool {
                 core::ptr::eq(&*self.0, &*other.0)
             }
         }
 
-        impl<H: Host> core::ops::Deref for $name<H> {
-            type Target = $inner<H>;
+        impl<$T: $bound> core::ops::Deref for $name<$T> {
+            type Target = $inner<$T>;
 
             fn deref(&self) -> &Self::Target {
                 &self.0

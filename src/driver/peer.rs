@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interface's peers, in buckets that are locked one at a time.
+//! An NI's peers, in buckets that are locked one at a time.
 
 use proto::Nid;
 use sys::{new_mutex, prelude::*, Map, Mutex, MutexGuard};
 
-use super::{connection::Connection, heap::Heap, link::Cargo, Host};
+use crate::{conn::{Conn, ConnOwner, MappingOf}, heap::Heap};
 
 const BUCKET_BITS: u32 = 8;
 /// Peers that had trouble are remembered, so that a loss is reported once and a pattern shows.
 /// Strangers must not fill memory so.
 const IDLE_PER_BUCKET: usize = 64;
 
-pub(super) type Peer<H> = proto::Peer<Cargo<H>, Connection<H>, Heap>;
+pub(crate) type Peer<N> = proto::Peer<MappingOf<N>, Conn<N>, Heap>;
 
-pub(super) struct Bucket<H: Host>(Map<Nid, Peer<H>>);
+pub(crate) struct Bucket<N: ConnOwner>(Map<Nid, Peer<N>>);
 
-impl<H: Host> Bucket<H> {
-    pub(super) fn get(&mut self, nid: Nid) -> Option<&mut Peer<H>> {
+impl<N: ConnOwner> Bucket<N> {
+    pub(crate) fn get(&mut self, nid: Nid) -> Option<&mut Peer<N>> {
         self.0.get_mut(&nid)
     }
 
-    pub(super) fn get_or_add(&mut self, nid: Nid) -> Result<&mut Peer<H>> {
+    pub(crate) fn get_or_add(&mut self, nid: Nid) -> Result<&mut Peer<N>> {
         if self.0.get(&nid).is_none() {
             self.0.insert(nid, Peer::default())?;
         }
@@ -29,10 +29,10 @@ impl<H: Host> Bucket<H> {
     }
 
     /// Forgets the peer if there is nothing to remember, or else the stalest one if it is full.
-    pub(super) fn tidy(&mut self, nid: Nid) {
+    pub(crate) fn tidy(&mut self, nid: Nid) {
         let Some(peer) = self.0.get(&nid).filter(|peer| peer.is_idle()) else { return };
         let idle = || self.0.iter().filter(|(_, peer)| peer.is_idle());
-        let since = |peer: &Peer<H>| peer.history().last_error.map(|(_, when)| when);
+        let since = |peer: &Peer<N>| peer.history().last_error.map(|(_, when)| when);
         let forgotten = match since(peer) {
             None => Some(nid),
             Some(_) if idle().count() <= IDLE_PER_BUCKET => None,
@@ -41,49 +41,42 @@ impl<H: Host> Bucket<H> {
         forgotten.and_then(|nid| self.0.remove(&nid));
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = (&Nid, &Peer<H>)> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&Nid, &Peer<N>)> {
         self.0.iter()
     }
 
-    /// The peers that have connections or messages.
-    pub(super) fn active(&mut self) -> impl Iterator<Item = (Nid, &mut Peer<H>)> {
-        self.0.iter_mut().filter(|(_, peer)| !peer.is_idle()).map(|(nid, peer)| (*nid, peer))
     }
-}
 
-pub(super) struct Peers<H: Host>(Vec<Mutex<Bucket<H>>>);
+pub(crate) struct Peers<N: ConnOwner>(Vec<Mutex<Bucket<N>>>);
 
-impl<H: Host> Peers<H> {
-    pub(super) fn new() -> Result<Self> {
+impl<N: ConnOwner> Peers<N> {
+    pub(crate) fn new() -> Result<Self> {
         Vec::from_fn(1 << BUCKET_BITS, || new_mutex!(Bucket(Map::default()))).map(Self)
     }
 
     /// Locks the bucket that `nid` belongs in.
-    pub(super) fn lock(&self, nid: Nid) -> MutexGuard<'_, Bucket<H>> {
+    pub(crate) fn lock(&self, nid: Nid) -> MutexGuard<'_, Bucket<N>> {
         // The kernel's `hash_64`.
         let hash = nid.0.wrapping_mul(0x61c8_8646_80b5_83eb) >> (u64::BITS - BUCKET_BITS);
         #[expect(clippy::indexing_slicing, reason = "the hash has `BUCKET_BITS` bits")]
         self.0[hash as usize].lock()
     }
 
-    /// The first result that `visit` gives for a connection. It runs with a bucket locked.
-    pub(super) fn find_connection<R>(
-        &self,
-        mut visit: impl FnMut(&Connection<H>) -> Option<R>,
-    ) -> Option<R> {
-        for bucket in self.buckets() {
-            for (_, peer) in bucket.lock().all() {
-                for connection in peer.connections() {
-                    if let Some(found) = visit(connection) {
-                        return Some(found);
-                    }
-                }
-            }
-        }
-        None
-    }
+    /// Every connection that is there throughout, newest first within a bucket. No bucket is locked
+/// between them, so whoever waits for a connection holds up no sender.
+pub(crate) fn conns(&self) -> impl Iterator<Item = Conn<N>> + '_ {
+    self.buckets().flat_map(|bucket| {
+        let older_than = move |serial| {
+            let bucket = bucket.lock();
+            let conns = bucket.all().flat_map(|(_, peer)| peer.connections());
+            conns.filter(|conn| conn.info.serial < serial).max_by_key(|conn| conn.info.serial).cloned()
+        };
+        let mut serial = u64::MAX;
+        core::iter::from_fn(move || older_than(serial).inspect(|conn| serial = conn.info.serial))
+    })
+}
 
-    pub(super) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<H>>> {
+pub(crate) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<N>>> {
         self.0.iter()
     }
 }

@@ -1,77 +1,156 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A stock of things that are slow to make.
+//! A pool of things that are slow to allocate, and the work item that refills it.
+//!
+//! It keeps no list of waiters. A connection that finds it empty goes on with its reserve, and tries
+//! again at each completion and on its timer.
 
-use sys::{new_mutex, prelude::*, Mutex};
+use proto::{Instant, Seconds};
+use sys::{log, new_mutex, prelude::*, Linked, Mutex, NumaNode, QueueKind, Scheduler, Stack, Work};
 
-/// How many are made when the pool is found empty.
-const GROWTH: usize = 4;
+use crate::{config, errno::errno, verbs::Resource};
 
-struct Shelf<T> {
-    /// The most recently used is last, and is taken first.
-    items: Vec<T>,
-    /// The fewest that there have been since the last trim.
-    unused: usize,
-    exhausted: u64,
-    failing: bool,
+/// How long to leave the allocator alone after it has failed.
+const RETRY_PAUSE: Seconds = Seconds(1);
+/// A refill starts when less than this fraction of a step is left.
+const LOW_WATER_DIVISOR: usize = 8;
+
+/// What a pool holds, and how that is allocated from a `Source`.
+pub(crate) struct PoolKind<T, Source> {
+    /// For the log, in the plural.
+    pub(crate) name: &'static str,
+    /// Each refill doubles the pool, by no fewer and no more than these.
+    pub(crate) steps: (usize, usize),
+    pub(crate) alloc: fn(&Source, NumaNode) -> Result<T>,
 }
 
 /// A pool's state, for people to read.
-pub(super) struct Stock {
-    pub(super) idle: usize,
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PoolStats {
+    pub(crate) idle: usize,
     /// How often it has been found empty.
-    pub(super) exhausted: u64,
+    pub(crate) exhausted: u64,
     /// Whether its last attempt to grow failed.
-    pub(super) failing: bool,
+    pub(crate) failing: bool,
+}
+
+struct FreeList<T> {
+    items: Stack<T>,
+    stats: PoolStats,
+    /// How many it has allocated and not trimmed.
+    size: usize,
+    /// The fewest idle ones since the last trim.
+    unused: usize,
+    /// Whether `refill_work` is pending or running.
+    refilling: bool,
+    retry_at: Instant,
+}
+
+impl<T> FreeList<T> {
+    fn push(&mut self, item: Linked<T>) {
+        self.items.push(item);
+        self.stats.idle = self.stats.idle.saturating_add(1);
+    }
+
+    fn pop(&mut self) -> Option<Linked<T>> {
+        self.stats.idle = self.stats.idle.saturating_sub(1);
+        self.unused = self.unused.min(self.stats.idle);
+        self.items.pop()
+    }
+}
+
+struct Inner<T, Source> {
+    /// Nobody sleeps under this lock, or takes another.
+    free: Mutex<FreeList<T>>,
+    kind: PoolKind<T, Source>,
+    source: Source,
+    node: NumaNode,
+    refill_work: Work<Self>,
+}
+
+impl<T: Resource, Source> Inner<T, Source> {
+    fn step(&self, free: &FreeList<T>) -> usize {
+        free.size.max(self.kind.steps.0).min(self.kind.steps.1)
+    }
+
+    fn alloc(&self) -> Result<Linked<T>> {
+        Linked::new((self.kind.alloc)(&self.source, self.node)?, self.node)
+    }
+
+    fn refill_work(this: Arc<Self>) {
+        let step = this.step(&this.free.lock());
+        let result = (0..step).try_for_each(|_| {
+            let item = this.alloc()?;
+            let mut free = this.free.lock();
+            free.size = free.size.saturating_add(1);
+            free.push(item);
+            Ok(())
+        });
+        let mut free = this.free.lock();
+        (free.refilling, free.stats.failing) = (false, result.is_err());
+        if let Err(error) = result {
+            free.retry_at = config::now().after(RETRY_PAUSE);
+            let (name, errno) = (this.kind.name, errno(error));
+            log::limited!(Node, Warning, "cannot make more {name} ({errno}); transfers will take turns");
+        }
+    }
 }
 
 /// Starts empty, grows on demand, and gives back what goes unused.
-pub(super) struct Pool<T> {
-    shelf: Mutex<Shelf<T>>,
-    growing: Mutex<()>,
+pub(crate) struct Pool<T, Source = ()>(Arc<Inner<T, Source>>);
+
+impl<T, Source> Clone for Pool<T, Source> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
 }
 
-impl<T: Unpin> Pool<T> {
-    pub(super) fn new() -> Result<Self> {
-        let shelf = Shelf { items: Vec::new(), unused: 0, exhausted: 0, failing: false };
-        Ok(Self { shelf: new_mutex!(shelf)?, growing: new_mutex!(())? })
+impl<T: Resource, Source: Resource + Sync> Pool<T, Source> {
+    pub(crate) fn new(kind: PoolKind<T, Source>, source: Source, node: NumaNode, scheduler: &Scheduler) -> Result<Self> {
+        let free = FreeList {
+            items: Stack::default(),
+            stats: PoolStats::default(),
+            size: 0,
+            unused: 0,
+            refilling: false,
+            retry_at: Instant::AT_ONCE,
+        };
+        let refill_work = Work::new(scheduler, QueueKind::Dev, Inner::refill_work)?;
+        Arc::new(Inner { free: new_mutex!(free)?, kind, source, node, refill_work }).map(Self)
     }
 
-    pub(super) fn take(&self) -> Option<T> {
-        let mut shelf = self.shelf.lock();
-        let item = shelf.items.pop();
-        shelf.unused = shelf.unused.min(shelf.items.len());
-        shelf.exhausted = shelf.exhausted.saturating_add(item.is_none().into());
+    /// A new one, for a connection's reserve. Sleeps.
+    pub(crate) fn alloc(&self) -> Result<Linked<T>> {
+        self.0.alloc()
+    }
+
+    pub(crate) fn take(&self) -> Option<Linked<T>> {
+        let mut free = self.0.free.lock();
+        let item = free.pop();
+        free.stats.exhausted = free.stats.exhausted.saturating_add(item.is_none().into());
+        let low = item.is_none() || free.stats.idle < self.0.step(&free) / LOW_WATER_DIVISOR;
+        if low && !core::mem::replace(&mut free.refilling, true) {
+            self.0.refill_work.schedule(&self.0, free.retry_at.millis_since(config::now()));
+        }
         item
     }
 
-    /// If the shelf cannot be lengthened at once, the item is destroyed instead.
-    pub(super) fn put(&self, item: T) {
-        let _ = self.shelf.lock().items.push_nowait(item);
+    pub(crate) fn put(&self, item: Linked<T>) {
+        self.0.free.lock().push(item);
     }
 
-    /// Restocks an empty pool. One thread does so at a time, and the others sleep.
-    pub(super) fn refill(&self, make: impl Fn() -> Result<T>) -> Result {
-        let _growing = self.growing.lock();
-        let wanted = if self.shelf.lock().items.is_empty() { GROWTH } else { 0 };
-        let result = (0..wanted).try_for_each(|_| {
-            let item = make()?;
-            self.shelf.lock().items.push(item)
-        });
-        self.shelf.lock().failing = result.is_err();
-        result
+    pub(crate) fn stats(&self) -> PoolStats {
+        self.0.free.lock().stats
     }
 
-    pub(super) fn stock(&self) -> Stock {
-        let shelf = self.shelf.lock();
-        Stock { idle: shelf.items.len(), exhausted: shelf.exhausted, failing: shelf.failing }
-    }
-
-    /// Destroys as many as nobody has needed since the last call.
-    pub(super) fn trim(&self) {
-        let unused = self.shelf.lock().unused;
-        (0..unused).for_each(|_| drop(self.take()));
-        let mut shelf = self.shelf.lock();
-        shelf.unused = shelf.items.len();
+    /// Destroys as many as nobody has needed since the last call. Sleeps.
+    pub(crate) fn trim(&self) {
+        let mut unused = Stack::default();
+        let mut free = self.0.free.lock();
+        free.size = free.size.saturating_sub(free.unused);
+        (0..free.unused).filter_map(|_| free.pop()).for_each(|item| unused.push(item));
+        free.unused = free.stats.idle;
+        drop(free);
+        drop(unused);
     }
 }

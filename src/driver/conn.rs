@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One connection: its lock, its work items, and the two of them that poll and keep time.
+//!
+//! Decisions and posts are made under the lock, so the order on the wire is the order decided. Once
+//! the connection is established, nobody sleeps under that lock.
+
+use core::mem;
+
+use proto::{
+    handshake::Agreement, options::Settings, wire::Header, Cause, Connection, Context, Errno, Instant, Nid, Outcome, Outgoing,
+    Pending, Queue, RxToken, Seconds, TransferKind, Verdict,
+};
+use sys::{new_mutex, prelude::*, DeferredDrop, Mutex, NumaNode, QueueKind, Work};
+
+use crate::{
+    address::Address,
+    admission::AcceptPermit,
+    config,
+    dev_resources::DevResources,
+    handle::handle,
+    heap::Heap,
+    pool::Pool,
+    resources::{ConnResources, Detached},
+    ulp::{Placement, Ulp},
+    verbs::{CmId, Pd, Qp, Resource, Verbs},
+};
+
+/// How many completions or messages a work item handles before it queues itself again.
+pub(crate) const BUDGET: usize = 64;
+
+pub(crate) type MappingOf<N> = <<N as ConnOwner>::Ulp as Ulp>::Mapping;
+pub(crate) type VerbsOf<N> = <<N as ConnOwner>::Ulp as Ulp>::Verbs;
+pub(crate) type Core<N> = Connection<ConnResources<<N as ConnOwner>::Ulp>>;
+/// Messages that have waited for a connection.
+pub(crate) type Waiting<N> = Queue<Outgoing<MappingOf<N>>, Heap>;
+
+/// The NI that a connection reports to. It is called with the connection unlocked.
+pub(crate) trait ConnOwner: Clone + Resource + Sync {
+    type Ulp: Ulp;
+    /// An [`Rx`] of this owner, as the upper layer knows it.
+    type Rx: From<Rx<Self>> + AsMut<Rx<Self>> + Resource;
+
+    fn address(&self) -> &Address<VerbsOf<Self>>;
+    /// May be called under the lock too.
+    fn settings(&self) -> Settings;
+
+    // These take a bucket's lock, and never call the upper layer.
+    fn established(&self, conn: &Conn<Self>, agreement: &Agreement) -> Waiting<Self>;
+    fn closing(&self, conn: &Conn<Self>);
+    fn ended(&self, conn: &Conn<Self>, cause: &Cause) -> Option<Verdict<MappingOf<Self>, Heap>>;
+
+    // These may call it.
+    fn launch_tx(&self, to: Nid, outgoing: Outgoing<MappingOf<Self>>);
+    fn parse(&self, from: Nid, arrivals: &mut impl Iterator<Item = Arrival<Self::Rx>>) -> Result<(), Errno>;
+    fn finalize(&self, message: MappingOf<Self>, outcome: Outcome);
+    fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>);
+}
+
+/// A message for the upper layer.
+pub struct Arrival<R> {
+    /// Its header.
+    pub header: Header,
+    /// How it came.
+    pub kind: TransferKind,
+    /// What to answer it with.
+    pub rx: Box<R>,
+}
+
+/// A delivery that awaits its answer. It keeps only memory alive: the connection can close meanwhile.
+pub(crate) struct Rx<N: ConnOwner>(pub(crate) Option<(Conn<N>, RxToken)>);
+
+pub(crate) struct State<N: ConnOwner> {
+    pub(crate) core: Core<N>,
+    /// The path MTU in bytes.
+    pub(crate) mtu: u32,
+    /// When the timer is due.
+    due: Instant,
+    /// Whether `rx_work` and `done_work` are queued, or running and sure to look again.
+    pub(crate) rx_active: bool,
+    pub(crate) done_active: bool,
+    /// One for each delivery that the upper layer may hold.
+    pub(crate) free_rx: Vec<Box<N::Rx>>,
+    /// From `cm_work`: the peer's messages to launch, and what follows from the close.
+    pub(crate) waiting: Waiting<N>,
+    pub(crate) verdict: Option<Verdict<MappingOf<N>, Heap>>,
+    /// Whether its peer has been told that it is established.
+    pub(crate) in_use: bool,
+    /// Its queues, while they drain.
+    pub(crate) stopped: Option<<VerbsOf<N> as Verbs>::Queues>,
+}
+
+/// The functions of the work items that call the CM or the upper layer.
+pub(crate) struct WorkFns<N: ConnOwner> {
+    pub(crate) rx: fn(Arc<ConnInner<N>>),
+    pub(crate) done: fn(Arc<ConnInner<N>>),
+    pub(crate) abort: fn(Arc<ConnInner<N>>),
+    pub(crate) cm: fn(Arc<ConnInner<N>>),
+}
+
+/// What is fixed about a connection from the start.
+pub(crate) struct ConnInfo {
+    pub(crate) peer: Nid,
+    /// Higher than that of any earlier connection of its NI.
+    pub(crate) serial: u64,
+    pub(crate) placement: Placement,
+    /// The depth that this end set out with.
+    pub(crate) wanted_depth: u8,
+    /// `None` on the active side.
+    pub(crate) permit: Option<AcceptPermit>,
+}
+
+handle! {
+    /// A reference to a connection.
+    pub(crate) struct Conn<N: ConnOwner>(Arc<ConnInner>);
+}
+
+pub(crate) struct ConnInner<N: ConnOwner> {
+    pub(crate) ni: N,
+    pub(crate) info: ConnInfo,
+    pub(crate) state: Mutex<State<N>>,
+    /// Finalizing returns buffers here, after the connection has left its device too.
+    pub(crate) bounces: Pool<<VerbsOf<N> as Verbs>::Bounce>,
+    pub(crate) detached: DeferredDrop<Detached<VerbsOf<N>>>,
+    /// Whether the device has a vector for each CPU of the CPT, so that its events spread the work.
+    follows_events: bool,
+    poll_work: Work<Self>,
+    timer_work: Work<Self>,
+    rx_work: Work<Self>,
+    done_work: Work<Self>,
+    abort_work: Work<Self>,
+    cm_work: Work<Self>,
+}
+
+impl<N: ConnOwner> From<Arc<ConnInner<N>>> for Conn<N> {
+    fn from(inner: Arc<ConnInner<N>>) -> Self {
+        Self(inner)
+    }
+}
+
+impl<N: ConnOwner> Conn<N> {
+    /// Nothing happens on it until the first [`update`](Self::update). Sleeps.
+    pub(crate) fn new(ni: &N, info: ConnInfo, dev: &DevResources<VerbsOf<N>>, core: Core<N>, fns: WorkFns<N>) -> Result<Self> {
+        let node = NumaNode::of_cpu(info.placement.cpu);
+        let new_rx = || Ok(Box::new_uninit_on(node)?.write(Rx(None).into()));
+        let state = State {
+            core,
+            mtu: 0,
+            due: Instant::NEVER,
+            rx_active: false,
+            done_active: false,
+            free_rx: Vec::from_fn(info.wanted_depth.into(), new_rx)?,
+            waiting: Queue::default(),
+            verdict: None,
+            in_use: false,
+            stopped: None,
+        };
+        let scheduler = &ni.address().scheduler;
+        let conn = ConnInner {
+            ni: ni.clone(),
+            state: new_mutex!(state)?,
+            bounces: dev.cpts.get(info.placement.cpt).ok_or(EINVAL)?.bounces.clone(),
+            detached: DeferredDrop::new(scheduler)?,
+            follows_events: dev.pd().vectors() >= info.placement.cpus,
+            info,
+            poll_work: Work::new(scheduler, QueueKind::Io, |conn| Self(conn).poll_work())?,
+            timer_work: Work::new(scheduler, QueueKind::Timer, |conn| Self(conn).timer_work())?,
+            rx_work: Work::new(scheduler, QueueKind::Rx, fns.rx)?,
+            done_work: Work::new(scheduler, QueueKind::Done, fns.done)?,
+            abort_work: Work::new(scheduler, QueueKind::Done, fns.abort)?,
+            cm_work: Work::new(scheduler, QueueKind::Cm, fns.cm)?,
+        };
+        Arc::new(conn).map(Self)
+    }
+
+    /// Changes the state under the lock, and queues the work that follows.
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut State<N>, &Context) -> R) -> R {
+        let mut state = self.state.lock();
+        let cx = config::context::<N::Ulp>();
+        let result = change(&mut state, &cx);
+        self.queue_pending(&mut state, &cx);
+        result
+    }
+
+    #[inline(never)]
+    fn queue_pending(&self, state: &mut State<N>, cx: &Context) {
+        let Pending { rx, done, .. } = state.core.pending();
+        if (done || !state.waiting.is_empty()) && !mem::replace(&mut state.done_active, true) {
+            self.done_work.queue_on(&self.0, self.near_cpu());
+        }
+        if rx && !mem::replace(&mut state.rx_active, true) {
+            self.rx_work.queue_on(&self.0, self.near_cpu());
+        }
+        if !state.rx_active && !state.done_active {
+            state.core.unblock_peer(cx);
+        }
+        let Pending { abort, cm, .. } = state.core.pending();
+        if abort {
+            self.queue_abort();
+        }
+        if cm {
+            self.cm_work.schedule_if_idle(&self.0, 0);
+        }
+        // The timer only ever moves earlier, so a message's own deadline does not touch it. One
+        // that is no longer needed would keep the connection alive, and so is run out at once.
+        let wake = match state.core.wake_at() {
+            Instant::NEVER if state.core.is_closed() && state.due != Instant::NEVER => Instant::AT_ONCE,
+            wake => wake,
+        };
+        if wake < state.due {
+            state.due = wake;
+            self.timer_work.schedule(&self.0, wake.millis_since(cx.now));
+        }
+    }
+
+    /// This CPU if it is in the connection's CPT, or else its home CPU.
+    fn near_cpu(&self) -> u32 {
+        let (here, home) = (sys::current_cpu(), self.info.placement);
+        if N::Ulp::cpt_of(here) == Some(home.cpt) { here } else { home.cpu }
+    }
+
+    /// Usable in any context.
+    pub(crate) fn queue_poll(&self) {
+        let cpu = if self.follows_events { self.near_cpu() } else { self.info.placement.cpu };
+        self.poll_work.queue_on(&self.0, cpu);
+    }
+
+    pub(crate) fn queue_abort(&self) {
+        self.abort_work.queue_on(&self.0, self.near_cpu());
+    }
+
+    pub(crate) fn close(&self, cause: Cause) {
+        self.update(|state, _| state.core.close(cause));
+    }
+
+    /// Acts on a batch of completions, posts what they allow, and arms the CQ.
+    fn poll_work(&self) {
+        let again = self.update(|State { core, .. }, cx| {
+            let batch = (0..BUDGET).map_while(|_| core.ops().poll().map(|completed| core.completed(completed, cx)));
+            let exhausted = batch.count() == BUDGET;
+            if core.is_overtaken() {
+                core.ops().id.iter().for_each(CmId::notify_established);
+            }
+            core.resume(cx);
+            exhausted || core.ops().qp.as_mut().is_some_and(Qp::arm)
+        });
+        if again {
+            self.queue_poll();
+        }
+    }
+
+    fn timer_work(&self) {
+        self.update(|state, cx| {
+            state.due = Instant::NEVER;
+            state.core.on_timer(cx);
+        });
+    }
+}

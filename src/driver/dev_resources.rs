@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the connections of one address share on its RDMA device: a PD, and pools for each CPT.
+
+use proto::options::Opt;
+use sys::{log, prelude::*, Scheduler};
+
+use crate::{
+    config,
+    fmr::FmrPool,
+    pool::{Pool, PoolKind},
+    ulp::Ulp,
+    verbs::{Pd, Verbs},
+};
+
+/// A PD, and the kind of MR that is made in it.
+pub(crate) struct MrSource<V: Verbs> {
+    pd: V::Pd,
+    gaps: bool,
+    cached: bool,
+}
+
+/// The pools of one CPT.
+pub(crate) struct Pools<V: Verbs> {
+    pub(crate) mrs: Pool<V::Mr, Arc<MrSource<V>>>,
+    pub(crate) tables: Pool<V::SgTable>,
+    pub(crate) bounces: Pool<V::Bounce>,
+    pub(crate) fmr: FmrPool<V::Mr>,
+}
+
+impl<V: Verbs> Pools<V> {
+    fn new(source: &Arc<MrSource<V>>, node: sys::NumaNode, scheduler: &Scheduler) -> Result<Self> {
+        let mrs = PoolKind::<_, Arc<MrSource<V>>> {
+            name: "memory regions",
+            steps: (4, 64),
+            alloc: |source, node| source.pd.alloc_mr(source.gaps, source.cached, node),
+        };
+        let tables = PoolKind { name: "scatterlists", steps: (4, 64), alloc: |(), node| V::alloc_sg_table(node) };
+        // These are 1 MiB each.
+        let bounces = PoolKind { name: "bounce buffers", steps: (1, 1), alloc: |(), node| V::alloc_bounce(node) };
+        Ok(Self {
+            mrs: Pool::new(mrs, source.clone(), node, scheduler)?,
+            tables: Pool::new(tables, (), node, scheduler)?,
+            bounces: Pool::new(bounces, (), node, scheduler)?,
+            fmr: FmrPool::new()?,
+        })
+    }
+}
+
+/// The device cannot be removed while one exists. Dropping it sleeps.
+pub struct DevResources<V: Verbs> {
+    source: Arc<MrSource<V>>,
+    pub(crate) cpts: Vec<Pools<V>>,
+}
+
+impl<V: Verbs> DevResources<V> {
+    /// Empty pools in `pd`.
+    pub fn new<U: Ulp<Verbs = V>>(pd: V::Pd, scheduler: &Scheduler) -> Result<Arc<Self>> {
+        let wants_gaps = config::is_set::<U>(Opt::use_fastreg_gaps);
+        if wants_gaps && !pd.can_register_gaps() {
+            log::limited!(Node, Info, "use_fastreg_gaps has no effect: {} cannot register buffers with gaps", pd.device_name());
+        }
+        config::report_max_sge::<U>(&pd.limits());
+        let gaps = wants_gaps && pd.can_register_gaps();
+        let source = Arc::new(MrSource { pd, gaps, cached: config::is_set::<U>(Opt::use_fmr_pool) })?;
+        let mut cpts = Vec::with_capacity(U::cpts())?;
+        for cpt in 0..U::cpts() {
+            cpts.push(Pools::new(&source, U::node_of(cpt), scheduler)?)?;
+        }
+        Arc::new(Self { source, cpts })
+    }
+
+    pub(crate) fn pd(&self) -> &V::Pd {
+        &self.source.pd
+    }
+
+    /// Whether its MRs can cover buffers with gaps.
+    pub(crate) fn covers_gaps(&self) -> bool {
+        self.source.gaps
+    }
+
+    /// Sleeps.
+    pub(crate) fn trim(&self) {
+        for pools in self.cpts.iter() {
+            pools.mrs.trim();
+            pools.tables.trim();
+            pools.bounces.trim();
+        }
+    }
+}

@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One local NID: finds a connection for each message, and makes connections as needed.
+
+use proto::{
+    handshake::{Agreement, RejectCause, Rejection, Request},
+    options::{Opt, Settings},
+    wire::Endpoint,
+    Attempt, Cause, Errno, Health, Nid, Outcome, Outgoing, Seconds, TransferKind, Verdict,
+};
+use sys::{clock, log, prelude::*, with_noio, AtomicFlag, AtomicU64, Owner, Ref};
+
+use crate::{
+    address::Address,
+    admission::AcceptPermit,
+    config,
+    conn::{self, Arrival, Conn, ConnInfo, ConnOwner, Core, Waiting, WorkFns},
+    errno::{errno, error},
+    handle::handle,
+    heap::Heap,
+    peer::{Peer, Peers},
+    resources::ConnResources,
+    ulp::Ulp,
+    verbs::{ConnectRequest, Mapping},
+};
+
+/// The calls into the upper layer that may sleep for any time, and may call the driver. They come
+/// with no lock held: from `rx_work`, `done_work` and `abort_work`, or from the upper layer's own
+/// call to [`Route::launch_tx`] or [`Rx::recv`].
+pub trait Upcalls: Ulp {
+    /// Announces a batch of messages. Each that it takes must be answered, now or later, except the
+    /// one for which it fails.
+    fn parse(ni: &Ni<Self>, from: Nid, arrivals: &mut impl Iterator<Item = Arrival<Rx<Self>>>) -> Result<(), Errno>;
+    /// Takes back a message that was sent, or given as an answer.
+    fn finalize(ni: &Ni<Self>, message: Self::Message, outcome: Outcome);
+    /// `silent_for` is `None` if the peer was never heard.
+    fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>);
+}
+
+/// A message that has arrived, while the upper layer decides what to do with it.
+pub struct Rx<U: Upcalls>(conn::Rx<Ni<U>>);
+
+impl<U: Upcalls> Rx<U> {
+    /// Gives the pages to fill or, for a GET, to send. With none, the message is dropped.
+    pub fn recv(this: Box<Self>, message: Option<U::Message>) {
+        Conn::<Ni<U>>::recv(this, message);
+    }
+}
+
+impl<U: Upcalls> From<conn::Rx<Ni<U>>> for Rx<U> {
+    fn from(rx: conn::Rx<Ni<U>>) -> Self {
+        Self(rx)
+    }
+}
+
+impl<U: Upcalls> AsMut<conn::Rx<Ni<U>>> for Rx<U> {
+    fn as_mut(&mut self) -> &mut conn::Rx<Ni<U>> {
+        &mut self.0
+    }
+}
+
+/// The way to one peer. It keeps the NI, by a count that only that peer's senders share if there is
+/// a connection.
+pub struct Route<U: Upcalls> {
+    to: Nid,
+    via: Result<Conn<Ni<U>>, Ni<U>>,
+}
+
+impl<U: Upcalls> Route<U> {
+    /// Sends a message. It comes back through [`Upcalls::finalize`], perhaps before this returns.
+    pub fn launch_tx(self, message: U::Message, kind: TransferKind) {
+        let outgoing = Outgoing { message: Mapping::new(message), kind, since: config::now() };
+        match &self.via {
+            Ok(conn) => {
+                if let Some(outgoing) = conn.queue_tx(outgoing) {
+                    conn.ni.launch_after(self.to, outgoing, Some(conn.clone()));
+                }
+            }
+            Err(ni) => ni.launch_after(self.to, outgoing, None),
+        }
+    }
+}
+
+handle! {
+    /// A reference to an NI, which its shutdown waits for.
+    pub struct Ni<U: Upcalls>(Ref<NiInner>);
+}
+
+/// What an [`Ni`] refers to.
+pub struct NiInner<U: Upcalls> {
+    /// Its owner.
+    pub ulp: U,
+    local: Endpoint,
+    pub(crate) address: Arc<Address<U::Verbs>>,
+    pub(crate) peers: Peers<Ni<U>>,
+    /// Numbers the connections, and so spreads them over CPUs.
+    next_serial: AtomicU64,
+    /// Read under a bucket's lock. Stopping then takes each lock, and so misses no connection.
+    stopping: AtomicFlag,
+}
+
+impl<U: Upcalls> Ni<U> {
+    pub(crate) fn new(ulp: U, nid: Nid, address: Arc<Address<U::Verbs>>) -> Result<(Self, Owner<NiInner<U>>)> {
+        let owner = Owner::new(NiInner {
+            ulp,
+            local: Endpoint::new(nid, clock::wall_micros(), config::is_set::<U>(Opt::remote_invalidation)),
+            address,
+            peers: Peers::new()?,
+            next_serial: AtomicU64::new(0),
+            stopping: AtomicFlag::new(false),
+        })?;
+        Ok((Self(Ref::clone(&owner)), owner))
+    }
+
+    /// Its NID.
+    pub fn nid(&self) -> Nid {
+        self.local.nid
+    }
+
+    /// The way to the next hop `to`.
+    pub fn route(&self, to: Nid) -> Route<U> {
+        let conn = self.peers.lock(to).get(to).and_then(|peer| peer.route().cloned());
+        Route { to, via: conn.ok_or_else(|| self.clone()) }
+    }
+
+    /// Finds a connection other than the one that has `closed`, or keeps the message for one.
+    #[inline(never)]
+    fn launch_after(&self, to: Nid, mut outgoing: Outgoing<U::Mapping>, mut closed: Option<Conn<Self>>) {
+        let mut bucket = loop {
+            let mut bucket = self.peers.lock(to);
+            let route = bucket.get(to).and_then(|peer| {
+                closed.iter().for_each(|conn| peer.closing(conn));
+                peer.route().cloned()
+            });
+            let Some(conn) = route else { break bucket };
+            drop(bucket);
+            let Some(again) = conn.queue_tx(outgoing) else { return };
+            (outgoing, closed) = (again, Some(conn));
+        };
+        let refused = with_noio(|| match bucket.get_or_add(to) {
+            Ok(peer) => self.hold(peer, to, outgoing),
+            Err(error) => Some((outgoing, error)),
+        });
+        bucket.tidy(to);
+        drop(bucket);
+        if let Some((outgoing, error)) = refused {
+            self.finalize(outgoing.message, Outcome::Failed(errno(error), Health::LocalDropped));
+        }
+    }
+
+    /// Keeps a message until there is a connection, and connects if nobody has. Hands the message
+    /// back if neither can be done.
+    fn hold(&self, peer: &mut Peer<Self>, nid: Nid, outgoing: Outgoing<U::Mapping>) -> Option<(Outgoing<U::Mapping>, Error)> {
+        let settings = self.settings();
+        let mut attempts = peer.attempts(outgoing.since, &settings, &config::context::<U>());
+        match attempts.try_for_each(|attempt| self.connect(peer, nid, settings, attempt)) {
+            Err(error) if !peer.is_usable() => Some((outgoing, error)),
+            _ => peer.hold(outgoing).err().map(|(outgoing, why)| (outgoing, error(why))),
+        }
+    }
+
+    fn connect(&self, peer: &mut Peer<Self>, nid: Nid, settings: Settings, attempt: Attempt) -> Result {
+        let core = |ops| Core::<Self>::active(ops, self.local, nid, settings, attempt);
+        self.add_conn(peer, nid, None, attempt.offer.params.depth, core)?.update(|_, _| {});
+        Ok(())
+    }
+
+    /// The peer's bucket is locked, so whoever stops the NI or takes its device away will find the
+    /// new connection.
+    fn add_conn(
+        &self,
+        peer: &mut Peer<Self>,
+        nid: Nid,
+        permit: Option<AcceptPermit>,
+        wanted_depth: u8,
+        core: impl FnOnce(ConnResources<U>) -> Core<Self>,
+    ) -> Result<Conn<Self>> {
+        if self.stopping.load() {
+            return Err(error(Errno::ESHUTDOWN));
+        }
+        let dev = self.address.resources().ok_or(error(Errno::ENETDOWN))?;
+        let serial = self.next_serial.fetch_increment();
+        let placement = self.ulp.place(nid, serial as u32);
+        let core = core(ConnResources::new(dev.clone(), nid, placement, config::fmr_policy(&self.ulp)));
+        let fns = WorkFns::<Self> {
+            rx: |conn| Conn::from(conn).rx_work(),
+            done: |conn| Conn::from(conn).done_work(),
+            abort: |conn| Conn::from(conn).abort_work(),
+            cm: |conn| Conn::from(conn).cm_work(),
+        };
+        let conn = Conn::new(self, ConnInfo { peer: nid, serial, placement, wanted_depth, permit }, &dev, core, fns)?;
+        peer.add(conn.clone(), conn.info.permit.is_none()).map_err(|_| ENOMEM)?;
+        Ok(conn)
+    }
+
+    /// Accepts a connection request for this NI.
+    ///
+    /// Context: the CM's handler.
+    pub(crate) fn accept(&self, request: &Request, cm: &mut dyn ConnectRequest<U::Verbs>) -> Result<(), Rejection> {
+        if !self.ulp.is_ready() {
+            return Err(request.reject(RejectCause::NotReady));
+        }
+        let settings = self.settings();
+        let agreement = request.judge(self.local, &settings)?;
+        let (nid, depth) = (agreement.peer.nid, agreement.params.depth);
+        let permit = self.address.limiter.take(*cm.remote_address().ip(), depth).map_err(|why| request.reject(why))?;
+        let core = |ops| Core::<Self>::passive(ops, agreement, settings, &config::context::<U>());
+        let mut bucket = self.peers.lock(nid);
+        let conn = bucket.get_or_add(nid).and_then(|peer| self.add_conn(peer, nid, Some(permit), depth, core));
+        bucket.tidy(nid);
+        drop(bucket);
+        conn.and_then(|conn| conn.accept(cm)).map_err(|_| request.reject(RejectCause::NoResources))
+    }
+
+    /// Refuses new connections from now on, and closes the others.
+    pub(crate) fn stop(&self) {
+        self.stopping.store(true);
+        self.disconnect(Nid::ANY, Cause::Requested);
+    }
+
+    /// Closes the connections of `nid`, which may be the wildcard. Returns whether there were any.
+    pub fn disconnect(&self, nid: Nid, cause: Cause) -> bool {
+        let conns = self.peers.conns().filter(|conn| [Nid::ANY, conn.info.peer].contains(&nid));
+        conns.map(|conn| conn.close(cause)).count() > 0
+    }
+}
+
+impl<U: Upcalls> ConnOwner for Ni<U> {
+    type Ulp = U;
+    type Rx = Rx<U>;
+
+    fn address(&self) -> &Address<U::Verbs> {
+        &self.address
+    }
+
+    fn settings(&self) -> Settings {
+        let (net, lnd) = self.ulp.tunables();
+        Settings::new(&net, &lnd)
+    }
+
+    fn established(&self, conn: &Conn<Self>, agreement: &Agreement) -> Waiting<Self> {
+        let nid = conn.info.peer;
+        let mut bucket = self.peers.lock(nid);
+        let Some(peer) = bucket.get(nid) else { return Default::default() };
+        // Those that it supersedes are established, so nobody sleeps under their locks.
+        if peer.established(conn, agreement, |old| old.close(Cause::Superseded)) {
+            log::limited!(Peers, Info, "peer {nid} is back");
+        }
+        peer.take_waiting()
+    }
+
+    fn closing(&self, conn: &Conn<Self>) {
+        if let Some(peer) = self.peers.lock(conn.info.peer).get(conn.info.peer) {
+            peer.closing(conn);
+        }
+    }
+
+    fn ended(&self, conn: &Conn<Self>, cause: &Cause) -> Option<Verdict<U::Mapping, Heap>> {
+        let (nid, settings) = (conn.info.peer, self.settings());
+        let mut bucket = self.peers.lock(nid);
+        let peer = bucket.get(nid)?;
+        let mut verdict = peer.ended(conn, cause, &settings, &config::context::<U>());
+        if let Some(Err(error)) = verdict.reconnect.map(|attempt| self.connect(peer, nid, settings, attempt)) {
+            verdict.failed = peer.take_unsendable();
+            verdict.outcome = Outcome::Failed(errno(error), Health::LocalDropped);
+        }
+        bucket.tidy(nid);
+        Some(verdict)
+    }
+
+    fn launch_tx(&self, to: Nid, outgoing: Outgoing<U::Mapping>) {
+        self.launch_after(to, outgoing, None);
+    }
+
+    fn parse(&self, from: Nid, arrivals: &mut impl Iterator<Item = Arrival<Rx<U>>>) -> Result<(), Errno> {
+        U::parse(self, from, arrivals)
+    }
+
+    fn finalize(&self, message: U::Mapping, outcome: Outcome) {
+        match message.into_message() {
+            Some(message) => U::finalize(self, message, outcome),
+            None => log::limited!(Node, Critical, "the device may still be able to write to a message's pages, so they are kept"),
+        }
+    }
+
+    fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>) {
+        self.ulp.peer_down(peer, silent_for);
+    }
+}
