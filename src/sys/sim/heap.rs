@@ -19,15 +19,15 @@ pub const GFP_NOWAIT: Flags = false;
 pub(crate) struct NoMemory;
 
 pub fn new_arc<T>(make: impl FnOnce() -> T) -> Option<Arc<T>> {
-    allocate(GFP_KERNEL).then(|| Arc::new(make()))
+    allocate(size_of::<T>(), GFP_KERNEL).then(|| Arc::new(make()))
 }
 
 pub(crate) fn new_box<T>(_node: i32) -> Option<Box<MaybeUninit<T>>> {
-    allocate(GFP_KERNEL).then(Box::new_uninit)
+    allocate(size_of::<T>(), GFP_KERNEL).then(Box::new_uninit)
 }
 
 pub(crate) fn new_vec<T>(capacity: usize, flags: Flags, _node: i32) -> Option<Vec<T>> {
-    (capacity == 0 || allocate(flags)).then(|| Vec(std::vec::Vec::with_capacity(capacity)))
+    (capacity == 0 || allocate(capacity * size_of::<T>(), flags)).then(|| Vec(std::vec::Vec::with_capacity(capacity)))
 }
 
 pub struct Vec<T>(std::vec::Vec<T>);
@@ -39,7 +39,7 @@ impl<T> Vec<T> {
 
     pub(crate) fn reserve(&mut self, additional: usize, flags: Flags) -> Result<(), NoMemory> {
         let fits = self.0.capacity() - self.0.len() >= additional;
-        (fits || allocate(flags)).then(|| self.0.reserve(additional)).ok_or(NoMemory)
+        (fits || allocate(additional * size_of::<T>(), flags)).then(|| self.0.reserve(additional)).ok_or(NoMemory)
     }
 
     pub(crate) fn push_within_capacity(&mut self, value: T) -> Result<(), T> {
@@ -80,7 +80,7 @@ impl<K: Ord, V> Map<K, V> {
         value: V,
         flags: Flags,
     ) -> Result<Option<V>, NoMemory> {
-        allocate(flags).then(|| self.0.insert(key, value)).ok_or(NoMemory)
+        allocate(size_of::<(K, V)>(), flags).then(|| self.0.insert(key, value)).ok_or(NoMemory)
     }
 }
 

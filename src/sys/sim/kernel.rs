@@ -7,6 +7,7 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeMap,
     mem::{self, ManuallyDrop},
     ptr,
     rc::Rc,
@@ -28,11 +29,20 @@ pub struct Settings {
     pub preemption: u64,
     /// How many of 1,000 allocations fail.
     pub failing_allocations: u64,
-    /// Fails one allocation, after so many more.
-    pub fail_allocation_after: Option<u64>,
+    /// Only so many more succeed.
+    pub allocations_left: u64,
     /// In bytes.
     pub memory: u64,
     pub offline_cpu: Option<u32>,
+}
+
+/// What has happened so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stats {
+    pub allocations: u64,
+    pub allocated_bytes: u64,
+    /// Runs of work items on [`QueueKind::Timer`].
+    pub timer_runs: u64,
 }
 
 /// What belongs to the task that runs.
@@ -71,7 +81,6 @@ pub(super) struct Pending {
     pub(super) id: u64,
     pub(super) kind: QueueKind,
     pub(super) cpu: Option<u32>,
-    pub(super) due: u64,
     pub(super) run: Box<dyn FnOnce()>,
 }
 
@@ -81,12 +90,14 @@ pub(super) struct State {
     pub(super) now: u64,
     pub(super) current: Current,
     pub(super) pending: Vec<Pending>,
+    /// Work that is not yet due, by time and id.
+    pub(super) delayed: BTreeMap<(u64, u64), Pending>,
     pub(super) order: LockOrder,
     pub(super) log: Vec<(u8, String)>,
     tasks: Vec<Task>,
     seed: u64,
     ids: u64,
-    failed_allocations: u64,
+    stats: Stats,
 }
 
 impl State {
@@ -113,11 +124,14 @@ impl State {
         let tasks =
             self.tasks.iter().map(|task| task.blocked.as_ref().map_or(Some(0), |b| b.until));
         let is_running = |id| self.tasks.iter().any(|task| task.work == Some(id));
-        tasks.chain(self.pending.iter().map(move |work| (!is_running(work.id)).then_some(work.due)))
+        tasks.chain(self.pending.iter().map(move |work| (!is_running(work.id)).then_some(0)))
     }
 
     fn pick(&mut self) -> Option<Task> {
         let now = self.now;
+        while let Some(work) = self.delayed.first_entry().filter(|work| work.key().0 <= now) {
+            self.pending.push(work.remove());
+        }
         let is_ready = move |(_, turn): &(usize, Option<u64>)| turn.is_some_and(|at| at <= now);
         let ready = self.turns().enumerate().filter(is_ready).count();
         let chosen = (self.random() as usize).checked_rem(ready)?;
@@ -125,7 +139,8 @@ impl State {
         let Some(index) = index.checked_sub(self.tasks.len()) else {
             return Some(self.tasks.swap_remove(index));
         };
-        let Pending { id, kind, cpu, run, .. } = self.pending.swap_remove(index);
+        let Pending { id, kind, cpu, run } = self.pending.swap_remove(index);
+        self.stats.timer_runs += u64::from(kind == QueueKind::Timer);
         let cpu = cpu.unwrap_or_else(|| self.any_cpu());
         Some(Task::new(Current::new(Context::Work(kind), cpu), Some(id), run))
     }
@@ -134,7 +149,7 @@ impl State {
 impl Drop for State {
     fn drop(&mut self) {
         // As for a suspended task.
-        mem::forget(mem::take(&mut self.pending));
+        mem::forget((mem::take(&mut self.pending), mem::take(&mut self.delayed)));
     }
 }
 
@@ -168,7 +183,7 @@ impl Kernel {
         let settings = Settings {
             preemption: 0,
             failing_allocations: 0,
-            fail_allocation_after: None,
+            allocations_left: u64::MAX,
             memory: 64 << 30,
             offline_cpu: None,
         };
@@ -177,13 +192,19 @@ impl Kernel {
             now: 0,
             current: Current::new(Context::Process, 0),
             pending: Vec::new(),
+            delayed: BTreeMap::new(),
             order: LockOrder::default(),
             log: Vec::new(),
             tasks: Vec::new(),
             seed,
             ids: 0,
-            failed_allocations: 0,
+            stats: Stats::default(),
         })))
+    }
+
+    /// The thread's.
+    pub fn current() -> Self {
+        KERNEL.with_borrow(Self::clone)
     }
 
     /// Runs `work` with this as the thread's kernel.
@@ -237,7 +258,8 @@ impl Kernel {
     /// When a task can next run, unless only something from outside can make one.
     pub fn next_turn(&self) -> Option<u64> {
         let state = self.0.borrow();
-        let turn = state.turns().flatten().min();
+        let delayed = state.delayed.first_key_value().map(|(key, _)| key.0);
+        let turn = state.turns().flatten().chain(delayed).min();
         turn.map(|at| at.max(state.now))
     }
 
@@ -253,12 +275,12 @@ impl Kernel {
     /// Whether every task has ended, and no work is due.
     pub fn is_idle(&self) -> bool {
         let state = self.0.borrow();
-        state.tasks.is_empty() && state.pending.iter().all(|work| work.due > state.now)
+        let later = state.delayed.first_key_value().is_none_or(|(key, _)| key.0 > state.now);
+        state.tasks.is_empty() && state.pending.is_empty() && later
     }
 
-    /// How many allocations have been made to fail.
-    pub fn failed_allocations(&self) -> u64 {
-        self.0.borrow().failed_allocations
+    pub fn stats(&self) -> Stats {
+        self.0.borrow().stats
     }
 
     /// The lines logged since the last call, with their levels.
@@ -277,9 +299,9 @@ pub fn context() -> Context {
     with(|state| state.current.context)
 }
 
-/// Whether the caller's allocations start no I/O.
-pub fn is_noio() -> bool {
-    with(|state| state.current.noio)
+/// From now on, nobody may sleep under the caller's innermost lock, or any that is taken under it.
+pub fn forbid_sleep_under_lock() {
+    with(|state| state.current.held.last_mut().into_iter().for_each(|held| held.polled = true));
 }
 
 /// Fails unless the caller may wait for `wait`, and gives other tasks a chance.
@@ -289,17 +311,19 @@ pub fn might_sleep(wait: Wait) {
 }
 
 /// Returns whether an allocation succeeds.
-pub fn allocate(may_sleep: bool) -> bool {
+pub fn allocate(bytes: usize, may_sleep: bool) -> bool {
     if may_sleep {
         might_sleep(Wait::Memory);
     }
     with(|state| {
-        let Settings { failing_allocations: rate, fail_allocation_after: after, .. } =
-            state.settings;
-        state.settings.fail_allocation_after = after.and_then(|after| after.checked_sub(1));
-        let fails = after == Some(0) || (rate > 0 && state.random() % 1_000 < rate);
-        state.failed_allocations += u64::from(fails);
-        !fails
+        let Settings { failing_allocations: rate, allocations_left: left, .. } = state.settings;
+        if left == 0 || (rate > 0 && state.random() % 1_000 < rate) {
+            return false;
+        }
+        state.settings.allocations_left -= 1;
+        state.stats.allocations += 1;
+        state.stats.allocated_bytes += bytes as u64;
+        true
     })
 }
 
@@ -343,7 +367,7 @@ fn suspend(blocked: Option<Blocked>) {
     if let Some(yielder) = unsafe { with(|state| state.current.yielder).as_ref() } {
         return yielder.suspend(blocked);
     }
-    let (kernel, Some(blocked)) = (KERNEL.with_borrow(Kernel::clone), blocked) else { return };
+    let (kernel, Some(blocked)) = (Kernel::current(), blocked) else { return };
     let Some(turn) = kernel.next_turn().into_iter().chain(blocked.until).min() else {
         panic!("hang: the test waits for {}; {:?}", blocked.on, kernel.tasks());
     };

@@ -22,7 +22,7 @@ macro_rules! lock_class {
 pub struct Mutex<T> {
     value: sync::Mutex<T>,
     class: LockClass,
-    /// Whether polling has ever had to take it.
+    /// See [`Held::polled`].
     polled: AtomicFlag,
 }
 
@@ -32,7 +32,7 @@ pub struct MutexGuard<'a, T> {
 }
 
 pub fn new_mutex<T>(value: T, class: LockClass) -> Option<Mutex<T>> {
-    kernel::allocate(GFP_KERNEL).then(|| Mutex::new(value, class))
+    kernel::allocate(size_of::<T>(), GFP_KERNEL).then(|| Mutex::new(value, class))
 }
 
 impl<T> Mutex<T> {
@@ -61,8 +61,12 @@ impl<T> Mutex<T> {
 
 impl<T> Drop for MutexGuard<'_, T> {
     fn drop(&mut self) {
-        let class = self.mutex.class;
-        kernel::with(|state| state.current.held.retain(|held| !core::ptr::eq(held.class, class)));
+        kernel::with(|state| {
+            let held = &mut state.current.held;
+            if let Some(index) = held.iter().rposition(|held| held.class == self.mutex.class) {
+                self.mutex.polled.store(held.remove(index).polled);
+            }
+        });
         kernel::wake(self.mutex);
     }
 }

@@ -16,7 +16,9 @@ pub enum Context {
     Work(QueueKind),
     /// A handler of the connection manager's.
     CmEvent,
-    /// A thread of the upper layer's, or an administrator's.
+    /// A thread of the upper layer's, which may be reclaiming memory.
+    Sender,
+    /// An administrator's thread.
     Process,
 }
 
@@ -46,6 +48,7 @@ pub(super) fn check_sleep(task: &Current, wait: Wait) {
     let allowed = match context {
         Context::Interrupt | Context::Work(QueueKind::Io | QueueKind::Timer) => false,
         Context::CmEvent | Context::Work(QueueKind::Cm) => wait != Wait::UpperLayer,
+        Context::Sender => wait != Wait::Memory || task.noio,
         Context::Process | Context::Work(_) => true,
     };
     assert!(allowed, "forbidden sleep: {context:?} waits for {wait:?}");
@@ -71,7 +74,7 @@ impl LockOrder {
                 self.0.push((outer, class));
             }
         }
-        task.context == Context::Work(QueueKind::Io) || task.held.iter().any(|held| held.polled)
+        task.held.iter().any(|held| held.polled)
     }
 
     fn leads(&self, from: LockClass, to: LockClass) -> bool {

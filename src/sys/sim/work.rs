@@ -3,7 +3,7 @@
 //! Work items, as tasks.
 
 use super::kernel::{self, Pending};
-use crate::{log, prelude::*, Owner, QueueKind, Ref};
+use crate::{log, prelude::*, AtomicU64, Owner, QueueKind, Ref};
 
 pub struct WorkQueues(Owner<()>);
 
@@ -28,6 +28,8 @@ impl WorkQueues {
 
 pub struct Work<T> {
     id: u64,
+    /// When it was last made due.
+    due: AtomicU64,
     run: fn(Arc<T>),
     kind: QueueKind,
     _scheduler: Scheduler,
@@ -35,11 +37,11 @@ pub struct Work<T> {
 
 impl<T: Send + Sync + 'static> Work<T> {
     pub fn new(scheduler: &Scheduler, kind: QueueKind, run: fn(Arc<T>)) -> Result<Self> {
-        if !kernel::allocate(super::GFP_KERNEL) {
+        if !kernel::allocate(size_of::<Self>(), super::GFP_KERNEL) {
             return Err(ENOMEM);
         }
         let id = kernel::with(|state| state.new_id());
-        Ok(Self { id, run, kind, _scheduler: scheduler.clone() })
+        Ok(Self { id, due: AtomicU64::new(0), run, kind, _scheduler: scheduler.clone() })
     }
 
     pub fn queue_on(&self, owner: &Arc<T>, cpu: u32) {
@@ -61,15 +63,21 @@ impl<T: Send + Sync + 'static> Work<T> {
             return log::warn_once();
         }
         kernel::with(|state| {
-            let due = state.now + millis.min(i32::MAX as u64) * 1_000;
-            match state.pending.iter_mut().find(|pending| pending.id == self.id) {
-                Some(pending) if moves => pending.due = due,
-                Some(_) => {}
-                None => {
-                    let (owner, run) = (owner.clone(), self.run);
-                    let run = std::boxed::Box::new(move || run(owner));
-                    state.pending.push(Pending { id: self.id, kind: self.kind, cpu, due, run });
-                }
+            let queued = state.pending.iter().position(|pending| pending.id == self.id);
+            let key = (self.due.load(), self.id);
+            if !moves && (queued.is_some() || state.delayed.contains_key(&key)) {
+                return;
+            }
+            let queued = queued.map(|index| state.pending.swap_remove(index));
+            let work = queued.or_else(|| state.delayed.remove(&key)).unwrap_or_else(|| {
+                let (owner, run) = (owner.clone(), self.run);
+                let run = std::boxed::Box::new(move || run(owner));
+                Pending { id: self.id, kind: self.kind, cpu, run }
+            });
+            self.due.store(state.now + millis.min(i32::MAX as u64) * 1_000);
+            match millis {
+                0 => state.pending.push(work),
+                _ => _ = state.delayed.insert((self.due.load(), self.id), work),
             }
         });
     }

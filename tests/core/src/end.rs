@@ -1,30 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a connection: the core, driven as the kernel drives it, under a checking host.
+//! One end of a connection: the protocol core alone, stepped by hand, under a checking host.
 
 use std::collections::VecDeque;
 
+use driver::verbs::{Mapping as _, Qp as _, Queues as _};
 use proto::{
-    handshake::{Agreement, PrivateData, Offer, Request},
+    handshake::{Agreement, Offer, PrivateData, Request},
     options::Settings,
     wire::{Endpoint, Version},
-    Action, Balance, Cause, ConnWork, CmEvent, CmStep, Context, Delivery, Attempt, FmrPolicy, Instant,
-    Nid, Outcome, Outgoing, Refusal, Seconds,
+    Attempt, Balance, Cause, CmEvent, CmStep, ConnWork, Connection, Context, Delivery, Errno, FmrPolicy, Health, Instant,
+    Nid, Outcome, Outgoing, Refusal, Seconds, TransferTable,
 };
 
 use crate::{
-    check::Ledger,
-    driver::{self, Core, Pools},
-    verbs::{share, Progress, Queue, QueuePair, Remote, Shared},
-    Job, Layout, Link, Message, Profile, Tag,
+    check::{verdicts, Ledger},
+    platform::{Lent, Mapping},
+    report::require,
+    verbs::{Progress, Queue, QueuePair, Remote, Shared},
+    Job, Layout, Message, Ops, Profile, Tag,
 };
 
 /// The most that a host gives a peer that lies, which keeps such runs fast.
 const GUARDED_BUFFER: u32 = 70_000;
+const CONNACK_LEN: usize = 56;
 
-/// The dialler, 192.0.2.1@o2ib.
+/// The active side, 192.0.2.1@o2ib.
 pub const A: Endpoint = Endpoint { nid: Nid(0x0005_0000_c000_0201), incarnation: 0x1112_1314 };
-/// The listener, 192.0.2.2@o2ib.
+/// The passive side, 192.0.2.2@o2ib.
 pub const B: Endpoint = Endpoint { nid: Nid(0x0005_0000_c000_0202), incarnation: 0x2122_2324 };
 
 /// The module's defaults, at the start of a test.
@@ -47,7 +50,7 @@ pub fn settings(depth: u8) -> Settings {
 pub struct Config {
     /// Its settings.
     pub settings: Settings,
-    /// The version that a lone end dials with.
+    /// The version that a lone end connects with.
     pub version: Version,
     /// Its clock and options.
     pub cx: Context,
@@ -71,16 +74,12 @@ impl Config {
     pub fn endpoint(&self, plain: Endpoint) -> Endpoint {
         Endpoint::new(plain.nid, plain.incarnation, self.invites)
     }
-
-    fn link(&self) -> Link {
-        Link::new(&share(Pools::new(self.profile, self.fmr, 0).bottomless()))
-    }
 }
 
 /// A connection and its host.
 pub struct End {
     /// The code under test.
-    pub core: Core,
+    pub core: Connection<Ops>,
     /// Its clock and options.
     pub cx: Context,
     /// The shape of the host's next buffers.
@@ -96,10 +95,11 @@ pub struct End {
     parked: VecDeque<Delivery>,
     ledger: Ledger,
     next_tag: Tag,
+    is_active: bool,
 }
 
 impl End {
-    fn new(core: Core, cx: Context, next_tag: Tag) -> Self {
+    fn new(core: Connection<Ops>, cx: Context, is_active: bool) -> Self {
         Self {
             core,
             cx,
@@ -110,20 +110,21 @@ impl End {
             flushed: 0,
             parked: VecDeque::new(),
             ledger: Ledger::default(),
-            next_tag,
+            next_tag: if is_active { 1_000_000 } else { 2_000_000 },
+            is_active,
         }
     }
 
-    /// [`A`], about to dial [`B`].
-    pub fn dialler(config: Config) -> Self {
+    /// [`A`], about to connect to [`B`].
+    pub fn active(config: Config) -> Self {
         let Config { settings, version, cx, .. } = config;
         let mut offer = Offer::new(&settings);
         offer.params.version = version;
-        let dial = Attempt { offer, not_before: cx.now, give_up: cx.now.after(cx.timeout) };
+        let attempt = Attempt { offer, not_before: cx.now, give_up: cx.now.after(cx.timeout) };
         Self::new(
-            Core::dial(config.link(), config.endpoint(A), B.nid, settings, dial),
+            Connection::active(Ops::new(&config, B.nid), config.endpoint(A), B.nid, settings, attempt),
             cx,
-            1_000_000,
+            true,
         )
     }
 
@@ -138,25 +139,32 @@ impl End {
     }
 
     /// [`B`], given an acceptable `request`, and its CONNACK if it could make its queues.
-    pub fn listener(config: Config, request: &[u8]) -> (Self, Option<PrivateData>) {
+    pub fn passive(config: Config, request: &[u8]) -> (Self, Option<PrivateData>) {
         let Config { settings, cx, .. } = config;
         let agreement = Request::parse(request, 1023, true)
             .unwrap()
             .judge(config.endpoint(B), &settings)
             .unwrap();
-        let mut core = Core::passive(config.link(), agreement, settings, &cx);
-        let answer = driver::accept(&mut core, &cx);
-        (Self::new(core, cx, 2_000_000), answer)
+        let core = Connection::passive(Ops::new(&config, A.nid), agreement, settings, &cx);
+        let mut end = Self::new(core, cx, false);
+        let answer = end.core.accept(&cx).inspect(|acceptance| end.connect(acceptance));
+        (end, answer)
     }
 
-    /// Its means.
-    pub fn link(&mut self) -> &mut Link {
+    /// Readies the queue pair for the parameters in a CONNACK.
+    fn connect(&mut self, acceptance: &[u8]) {
+        self.ops().id.credits.borrow_mut().agree(acceptance);
+        self.queue_pair().borrow_mut().connect();
+    }
+
+    /// Its resources.
+    pub fn ops(&mut self) -> &mut Ops {
         self.core.ops()
     }
 
     /// Its queue pair.
     pub fn queue_pair(&mut self) -> Shared<QueuePair> {
-        self.link().queue_pair().expect("it has no queue pair").clone()
+        self.ops().queue_pair().expect("it has no queue pair")
     }
 
     /// Stops trusting the tags, lengths and bytes that come from the peer.
@@ -171,7 +179,14 @@ impl End {
 
     /// Passes on an event from the connection manager.
     pub fn event(&mut self, event: CmEvent<'_>) -> CmStep {
-        driver::cm_event(&mut self.core, event, &self.cx)
+        // The core posts from inside this event. If it refuses the answer, it posts nothing.
+        let awaits_answer = self.core.status().state == "connecting" && self.is_active;
+        if let (CmEvent::Established(answer), true) = (event, awaits_answer) {
+            if answer.len() >= CONNACK_LEN && self.ops().queue_pair().is_some() {
+                self.connect(answer);
+            }
+        }
+        self.core.cm_event(event, &self.cx)
     }
 
     /// Starts a job.
@@ -182,15 +197,24 @@ impl End {
     /// Starts a job that has been waiting for a connection.
     pub fn send_since(&mut self, job: Job, since: Instant) -> Tag {
         let tag = self.new_tag();
-        let message = self.ledger.lend(Message::request(tag, job, self.layout));
-        let outgoing = Outgoing { message, transfer_kind: job.transfer_kind, since };
-        match self.core.send(outgoing, &self.cx) {
-            Ok(()) => {}
-            Err(Refusal::Failed(message, outcome)) => self.ledger.finalize(message, outcome),
-            // The kernel would try another connection.
-            Err(Refusal::Closed(outgoing)) => self.ledger.withdraw(outgoing.message),
-        }
+        let message = self.lend(Message::request(tag, job, self.layout));
+        self.queue_tx(Outgoing { message, kind: job.kind, since });
         tag
+    }
+
+    fn queue_tx(&mut self, outgoing: Outgoing<Mapping>) {
+        match self.core.queue_tx(outgoing, &self.cx) {
+            Ok(()) => {}
+            Err(Refusal::Failed(message, outcome)) => self.finalize(message, outcome),
+            Err(Refusal::Closed(outgoing)) => self.ledger.withdraw(unwrap(outgoing.message)),
+            Err(Refusal::Full(outgoing, size)) => match TransferTable::new(size, Default::default()) {
+                Ok(table) => {
+                    self.core.grow(table);
+                    self.queue_tx(outgoing);
+                }
+                Err(_) => self.finalize(outgoing.message, Outcome::Failed(Errno::ENOMEM, Health::LocalDropped)),
+            },
+        }
     }
 
     /// How this end's message for a job ended, if it has one and that has ended.
@@ -210,7 +234,7 @@ impl End {
 
     /// Runs one work request, if there is one. Credits must keep the receiver ready.
     pub fn execute(&mut self, remote: &mut impl Remote) -> bool {
-        let queue_pair = self.link().queue_pair();
+        let queue_pair = self.ops().queue_pair();
         let progress = queue_pair.map_or(Progress::Idle, |qp| qp.borrow_mut().execute(remote));
         assert_ne!(progress, Progress::NotReady, "a message found no receive posted");
         progress != Progress::Idle
@@ -218,38 +242,77 @@ impl End {
 
     /// Polls one completion of `queue`, if there is one.
     pub fn poll(&mut self, queue: Queue) -> bool {
-        let completed = driver::complete(&mut self.core, queue, &self.cx);
+        let completed = self.complete(queue);
         if completed {
-            self.act();
+            self.core.resume(&self.cx);
+            self.serve_host();
         }
         completed
     }
 
-    /// Runs the worker, but only if the core has asked for it, so that a lost wake-up shows.
-    pub fn work(&mut self) -> bool {
-        if self.core.wake_at() > self.cx.now {
-            return false;
+    fn complete(&mut self, queue: Queue) -> bool {
+        let any = self.ops().id.complete(queue);
+        while let Some(completed) = self.ops().resources.poll() {
+            self.core.completed(completed, &self.cx);
         }
+        any
+    }
+
+    /// Does what the core has asked for, and no more, so that a lost wake-up shows.
+    pub fn work(&mut self) -> bool {
+        let due = self.core.wake_at() <= self.cx.now;
+        if due {
+            self.core.on_timer(&self.cx);
+        }
+        let pending = self.core.pending();
         while let Some(work) = self.core.next_work(&self.cx) {
             match work {
                 ConnWork::Resolve(_) => {}
                 ConnWork::Established(agreement) => {
                     assert_eq!(self.agreement.replace(agreement), None, "established twice");
                 }
-                ConnWork::Teardown => {
-                    let ending = driver::tear_down(&mut self.core, &self.cx);
-                    (self.cause, self.flushed) = (Some(ending.cause), ending.flushed);
-                }
+                ConnWork::Flush => self.tear_down(),
+                ConnWork::Destroy => unreachable!("it follows the flush at once"),
             }
         }
-        self.act();
-        true
+        self.serve_host();
+        due || pending != Default::default()
+    }
+
+    /// Takes every step of a close.
+    fn tear_down(&mut self) {
+        let mut queues = self.ops().resources.qp.as_mut().and_then(|qp| qp.stop());
+        match queues.as_mut().map(|queues| queues.flush()) {
+            Some(_) => while self.complete(Queue::Send) || self.complete(Queue::Receive) {},
+            None => self.core.drained(),
+        }
+        assert_eq!(self.core.next_work(&self.cx), Some(ConnWork::Destroy));
+        let destroyed = queues.map(|queues| queues.destroy());
+        let mut first = 0;
+        while let Some((slot, mut message)) = self.core.take_unfinished(first) {
+            message.unmap_after(destroyed.as_ref().expect("it had queues"));
+            self.core.put_back(slot, message);
+            first = slot + 1;
+        }
+        let reason = self.core.close_reason().expect("closed for no reason");
+        verdicts::consistent(&reason.cause);
+        (self.cause, self.flushed) = (Some(reason.cause), reason.flushed);
+        self.core.torn_down(&self.cx);
+        self.ops().resources.detach(destroyed);
     }
 
     /// Checks that every message has come back, nothing is mapped and no credit is lost.
     pub fn check_idle(&mut self) {
         self.ledger.check_idle();
-        driver::check_at_rest(&mut self.core, self.parked.len());
+        let (status, at_rest) = (self.core.status(), self.core.is_established() && self.parked.is_empty());
+        let ops = self.ops();
+        require!(status.transfers == 0, "a transfer was left over");
+        require!(ops.nic().census()[1] == 0, "a mapping was left over");
+        if let (true, Some((_, balance)), Some(sizes)) = (at_rest, status.agreed, status.sizes) {
+            ops.id.credits.borrow().check_at_rest(balance);
+            require!(ops.receives_posted() == sizes.receives().into(), "a receive buffer was lost");
+            require!(status.free == Some((sizes.sends, sizes.requests())), "a send slot was lost");
+        }
     }
 
     fn new_tag(&mut self) -> Tag {
@@ -257,25 +320,47 @@ impl End {
         self.next_tag - 1
     }
 
-    fn act(&mut self) {
-        while let Some(action) = self.core.next_action(&self.cx) {
-            match action {
-                Action::Finish(message, outcome) => self.ledger.finalize(message, outcome),
-                Action::Deliver(delivery) if self.parking => self.parked.push_back(delivery),
-                Action::Deliver(delivery) => self.answer(delivery),
+    fn lend(&mut self, message: Message) -> Mapping {
+        let message = self.ledger.lend(message);
+        Mapping::new(Lent::new(message, &self.ops().platform))
+    }
+
+    fn finalize(&mut self, mut message: Mapping, outcome: Outcome) {
+        message.copy_back(if let Outcome::Done { received } = outcome { received } else { 0 });
+        self.ledger.finalize(unwrap(message), outcome);
+    }
+
+    fn serve_host(&mut self) {
+        loop {
+            let pending = self.core.pending();
+            if pending.done {
+                let finished = self.core.take_sent().or_else(|| self.core.take_received());
+                let (message, outcome) = finished.expect("nothing has finished");
+                self.finalize(message, outcome);
+            } else if pending.rx {
+                match self.core.next_delivery() {
+                    Some(delivery) if self.parking => self.parked.push_back(delivery),
+                    Some(delivery) => self.answer(delivery),
+                    None => {}
+                }
+            } else {
+                return self.core.unblock_peer(&self.cx);
             }
         }
     }
 
-    fn answer(&mut self, Delivery { header, transfer_kind, token }: Delivery) {
+    fn answer(&mut self, Delivery { header, kind, token }: Delivery) {
         let (mut tag, mut len) = Job::read(&header);
         if self.ledger.peer_lies {
             (tag, len) = (self.new_tag(), len.map(|len| len.min(GUARDED_BUFFER)));
         }
-        let message =
-            len.map(|len| self.ledger.lend(Message::answer(tag, transfer_kind, len, self.layout)));
-        if let Some((message, outcome)) = self.core.answer(token, message, &self.cx) {
-            self.ledger.finalize(message, outcome);
+        let message = len.map(|len| self.lend(Message::answer(tag, kind, len, self.layout)));
+        if let Some((message, outcome)) = self.core.recv(token, message, &self.cx) {
+            self.finalize(message, outcome);
         }
     }
+}
+
+fn unwrap(message: Mapping) -> Message {
+    message.into_message().expect("the simulator keeps no message").into_message()
 }

@@ -10,7 +10,7 @@ use std::{
 
 use proto::{wire::Header, TransferKind, Role};
 
-use crate::{driver::Dma, report::require, Rng};
+use crate::{report::require, Rng};
 
 /// The longest LNet payload.
 pub const MIB: u32 = 1 << 20;
@@ -56,7 +56,7 @@ pub enum Layout {
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
     /// How it goes.
-    pub transfer_kind: TransferKind,
+    pub kind: TransferKind,
     /// The size of the sender's buffer.
     pub len: u32,
     /// The size of the receiver's buffer, or none if nothing matches.
@@ -65,8 +65,8 @@ pub struct Job {
 
 impl Job {
     /// A job that the receiver matches in full.
-    pub fn new(transfer_kind: TransferKind, len: u32) -> Self {
-        Self { transfer_kind, len, matched: Some(len) }
+    pub fn new(kind: TransferKind, len: u32) -> Self {
+        Self { kind, len, matched: Some(len) }
     }
 
     /// An IMMEDIATE.
@@ -91,7 +91,7 @@ impl Job {
 
     /// Its LNet header.
     pub fn header(&self, tag: Tag) -> Header {
-        let (operation, len) = if self.transfer_kind == TransferKind::Get { (2, 0) } else { (1, self.len) };
+        let (operation, len) = if self.kind == TransferKind::Get { (2, 0) } else { (1, self.len) };
         let mut bytes = [0; Header::LEN];
         for (at, word) in
             [(24, operation), (28, len), (32, tag), (36, self.matched.unwrap_or(DROP))]
@@ -133,7 +133,8 @@ pub struct Message {
     pub(crate) role: Role,
     pub(crate) layout: Layout,
     pub(crate) pages: Rc<Pages>,
-    pub(crate) dma: Option<Dma>,
+    /// Whether the peer started its job.
+    pub(crate) incoming: bool,
 }
 
 impl Message {
@@ -148,19 +149,24 @@ impl Message {
             finalized: Cell::new(false),
             openings: Rc::new(()),
         };
-        Self { tag, header, role, layout, pages: Rc::new(pages), dma: None }
+        Self { tag, header, role, layout, pages: Rc::new(pages), incoming: false }
     }
 
     /// The sender's buffer for `job`.
     pub fn request(tag: Tag, job: Job, layout: Layout) -> Self {
-        let role = if job.transfer_kind == TransferKind::Get { Role::Sink } else { Role::Source };
+        let role = if job.kind == TransferKind::Get { Role::Sink } else { Role::Source };
         Self::new(tag, job.header(tag), role, job.len, layout)
     }
 
-    /// The receiver's buffer for a job that came by `transfer_kind`.
-    pub(crate) fn answer(tag: Tag, transfer_kind: TransferKind, len: u32, layout: Layout) -> Self {
-        let role = if transfer_kind == TransferKind::Get { Role::Source } else { Role::Sink };
-        Self::new(tag, Header([0; Header::LEN]), role, len, layout)
+    /// The receiver's buffer for a job that came by `kind`.
+    pub(crate) fn answer(tag: Tag, kind: TransferKind, len: u32, layout: Layout) -> Self {
+        let role = if kind == TransferKind::Get { Role::Source } else { Role::Sink };
+        Self { incoming: true, ..Self::new(tag, Header([0; Header::LEN]), role, len, layout) }
+    }
+
+    /// Whole pages, to receive in place of a sink with gaps.
+    pub(crate) fn bounce(len: u32) -> Self {
+        Self::new(0, Header([0; Header::LEN]), Role::Sink, len, Layout::Pages(0))
     }
 
     pub(crate) fn len(&self) -> u32 {

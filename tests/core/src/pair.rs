@@ -39,7 +39,7 @@ impl Move {
 
 /// A connection seen from both ends.
 pub struct Pair {
-    /// The dialler, side 0.
+    /// The active, side 0.
     pub a: End,
     /// The listener, side 1.
     pub b: End,
@@ -62,8 +62,8 @@ impl Pair {
 
     /// Connected, except that the listener has not been told.
     pub fn half_open(a: Config, b: Config) -> Self {
-        let mut a = End::dialler(a);
-        let (b, answer) = End::listener(b, &a.request().expect("the dialler failed"));
+        let mut a = End::active(a);
+        let (b, answer) = End::passive(b, &a.request().expect("the active failed"));
         a.event(CmEvent::Established(&answer.expect("the listener failed")));
         Self { a, b, hung_up: [false; 2] }
     }
@@ -84,7 +84,7 @@ impl Pair {
             Move::Work => near.work(),
             Move::Hangup => {
                 let news =
-                    far.link().is_destroyed() && !mem::replace(&mut self.hung_up[side], true);
+                    far.ops().is_destroyed() && !mem::replace(&mut self.hung_up[side], true);
                 news.then(|| near.event(CmEvent::Disconnected)).is_some()
             }
         }

@@ -24,7 +24,7 @@ pub const INVITATION: u64 = 0xd1_a75e;
 
 /// Writes one sender's messages.
 #[derive(Clone, Copy)]
-pub struct Pen {
+pub struct Encoder {
     /// Its byte order.
     pub order: ByteOrder,
     /// `ibm_version`.
@@ -37,7 +37,7 @@ pub struct Pen {
     pub target: Endpoint,
 }
 
-impl Pen {
+impl Encoder {
     /// Little-endian, version 2.
     pub fn new(source: Endpoint, target: Endpoint) -> Self {
         Self { order: ByteOrder::Little, version: 0x12, credits: 0, source, target }

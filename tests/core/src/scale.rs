@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One server with many clients: what the core spends on each operation and each connection.
+//! One server with many clients: what the driver spends on each operation and each connection.
 
 use std::time::Instant;
 
+use sys::backend::kernel::Stats;
+
 use crate::{
     cluster::{Cluster, Micros, Software, SECOND},
-    Config, Core, Heap, Job, Layout, Profile,
+    Config, Job, Layout, Profile,
 };
 
 const SERVER: usize = 0;
@@ -36,34 +38,41 @@ fn run(cluster: &mut Cluster, clients: usize, operations: usize) {
     cluster.run_for(SECOND);
 }
 
+/// The sum of one figure over the nodes.
+fn total(cluster: &Cluster, clients: usize, figure: fn(Stats) -> u64) -> f64 {
+    (0..=clients).map(|node| figure(cluster.platform(node).kernel.stats())).sum::<u64>() as f64
+}
+
 /// Connects `clients`, leaves them idle, and runs `operations` among them.
 pub fn measure(clients: usize, operations: usize) -> Costs {
     let config = Config { invites: true, profile: Profile::MLX5, ..Config::depth(8) };
     let mut cluster = Cluster::new(0, &vec![Software::Rust(config); 1 + clients]);
     cluster.event_limit = u32::MAX;
     (0..=clients).for_each(|node| cluster.set_layout(node, Layout::Pages(0)));
-    let (ends, (_, bytes_at_start)) = (2.0 * clients as f64, Heap::granted());
+    let ends = 2.0 * clients as f64;
+    let bytes_at_start = total(&cluster, clients, |stats| stats.allocated_bytes);
     run(&mut cluster, clients, clients);
     cluster.judge();
 
     // The handshakes leave timers behind.
     cluster.run_for(20 * SECOND);
-    let wakes = cluster.wakes;
+    let wakes = total(&cluster, clients, |stats| stats.timer_runs);
     cluster.run_for(IDLE_SECONDS * SECOND);
-    let wakes = f64::from(cluster.wakes - wakes);
+    let wakes = total(&cluster, clients, |stats| stats.timer_runs) - wakes;
 
-    let (began, events, (allocations, bytes)) = (Instant::now(), cluster.events, Heap::granted());
+    let bytes = total(&cluster, clients, |stats| stats.allocated_bytes);
+    let allocations = total(&cluster, clients, |stats| stats.allocations);
+    let (began, events) = (Instant::now(), cluster.events);
     run(&mut cluster, clients, operations);
     let (elapsed, events) = (began.elapsed(), cluster.events - events);
-    let allocations = Heap::granted().0 - allocations;
+    let allocations = total(&cluster, clients, |stats| stats.allocations) - allocations;
     cluster.judge();
 
     Costs {
         nanoseconds_per_operation: elapsed.as_nanos() as f64 / operations as f64,
         events_per_operation: f64::from(events) / operations as f64,
-        allocations_per_operation: allocations as f64 / operations as f64,
-        core_bytes_per_connection: (bytes - bytes_at_start) as f64 / ends
-            + size_of::<Core>() as f64,
+        allocations_per_operation: allocations / operations as f64,
+        core_bytes_per_connection: (bytes - bytes_at_start) / ends,
         idle_wakes_per_hour: wakes / ends * 3600.0 / IDLE_SECONDS as f64,
     }
 }

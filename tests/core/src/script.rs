@@ -11,7 +11,7 @@ use proto::{
 
 use crate::{
     pair::LIVELOCK,
-    raw::{field, kind, Pen},
+    raw::{field, kind, Encoder},
     verbs::{Queue, Remote, Response},
     Config, End, A, B,
 };
@@ -19,14 +19,14 @@ use crate::{
 const KEY: u32 = 0xcafe_0142;
 
 #[derive(Default)]
-struct Puppet {
+struct ScriptedPeer {
     inbox: VecDeque<Vec<u8>>,
     /// The kinds of the messages that have invalidated its key.
     invalidating: Vec<u8>,
     sink: Vec<(Fragment, Vec<u8>)>,
 }
 
-impl Remote for Puppet {
+impl Remote for ScriptedPeer {
     fn on_write(&mut self, to: RemoteBuf, bytes: &[u8]) -> Response {
         assert_eq!(to.key, KEY, "wrong key");
         let (fragment, memory) = (self.sink.iter_mut())
@@ -54,31 +54,31 @@ pub struct Script {
     /// The listener.
     pub end: End,
     /// Writes the peer's messages.
-    pub pen: Pen,
-    puppet: Puppet,
+    pub encoder: Encoder,
+    peer: ScriptedPeer,
 }
 
 impl Script {
     /// Connected with defaults at both ends.
     pub fn new() -> Self {
-        Self::connect(Config::depth(8), Pen::new(A, B), 8, 256)
+        Self::connect(Config::depth(8), Encoder::new(A, B), 8, 256)
     }
 
     /// Connected by a peer that offers `depth` and `fragments`.
-    pub fn connect(config: Config, pen: Pen, depth: u16, fragments: u16) -> Self {
-        let request = pen.private_data(kind::CONNREQ, depth, fragments, 4096);
-        let (mut end, _) = End::listener(config, &request);
+    pub fn connect(config: Config, encoder: Encoder, depth: u16, fragments: u16) -> Self {
+        let request = encoder.private_data(kind::CONNREQ, depth, fragments, 4096);
+        let (mut end, _) = End::passive(config, &request);
         end.event(CmEvent::Established(&[]));
-        let mut script = Self { end, pen, puppet: Puppet::default() };
+        let mut script = Self { end, encoder, peer: ScriptedPeer::default() };
         script.settle();
         script
     }
 
     /// Runs until nothing is left to do.
     pub fn settle(&mut self) {
-        let Self { end, puppet, .. } = self;
+        let Self { end, peer, .. } = self;
         let mut step = || {
-            end.poll(Queue::Receive) || end.work() || end.execute(puppet) || end.poll(Queue::Send)
+            end.poll(Queue::Receive) || end.work() || end.execute(peer) || end.poll(Queue::Send)
         };
         assert!((0..LIVELOCK).any(|_| !step()), "the connection never goes quiet");
     }
@@ -101,7 +101,7 @@ impl Script {
 
     /// The kinds of the messages that have invalidated the peer's key.
     pub fn invalidating(&self) -> &[u8] {
-        &self.puppet.invalidating
+        &self.peer.invalidating
     }
 
     /// Sends a message from the peer, and settles.
@@ -113,7 +113,7 @@ impl Script {
     /// Settles, and takes all that the peer has received.
     pub fn heard(&mut self) -> Vec<Vec<u8>> {
         self.settle();
-        self.puppet.inbox.drain(..).collect()
+        self.peer.inbox.drain(..).collect()
     }
 
     /// Takes the one message that the peer has received, which must be of this kind.
@@ -126,8 +126,8 @@ impl Script {
 
     /// Runs the send queue without polling it, and takes the peer's next message.
     pub fn hear_unacknowledged(&mut self) -> Vec<u8> {
-        while self.end.execute(&mut self.puppet) {}
-        self.puppet.inbox.pop_front().expect("nothing was sent")
+        while self.end.execute(&mut self.peer) {}
+        self.peer.inbox.pop_front().expect("nothing was sent")
     }
 
     /// Opens a sink of `len` bytes in `count` scattered fragments from address 0, and returns its
@@ -141,13 +141,13 @@ impl Script {
         let fragments: Vec<_> = (0..count)
             .map(|at| Fragment { address: u64::from(at) << 24, len: edge(at + 1) - edge(at) })
             .collect();
-        self.puppet.sink = fragments.iter().map(|f| (*f, vec![0; f.len as usize])).collect();
-        self.pen.descriptor(KEY, &fragments)
+        self.peer.sink = fragments.iter().map(|f| (*f, vec![0; f.len as usize])).collect();
+        self.encoder.descriptor(KEY, &fragments)
     }
 
     /// What the peer's sink holds.
     pub fn sink(&self) -> Vec<u8> {
-        self.puppet.sink.iter().map(|(_, memory)| &memory[..]).collect::<Vec<_>>().concat()
+        self.peer.sink.iter().map(|(_, memory)| &memory[..]).collect::<Vec<_>>().concat()
     }
 
     /// Writes `bytes` to the sink whose descriptor lies at an offset in `message`.

@@ -4,7 +4,7 @@
 
 use proto::wire::{ByteOrder::*, *};
 use sim::{
-    raw::{kind, Pen},
+    raw::{kind, Encoder},
     A, B,
 };
 
@@ -207,9 +207,9 @@ fn a_message_cut_short_or_claiming_too_little_is_truncated() {
 
 #[test]
 fn the_total_of_257_huge_fragments_does_not_wrap() {
-    let pen = Pen::new(A, B);
-    let sink = pen.descriptor(1, &[Fragment { address: u64::MAX, len: u32::MAX }; 257]);
-    let bytes = pen.message(kind::PUT_ACK, &[&[0; 16], &sink]);
+    let encoder = Encoder::new(A, B);
+    let sink = encoder.descriptor(1, &[Fragment { address: u64::MAX, len: u32::MAX }; 257]);
+    let bytes = encoder.message(kind::PUT_ACK, &[&[0; 16], &sink]);
     let sink = sink_of(&Message::parse(&bytes).unwrap()).unwrap();
     assert_eq!(sink.total_len(&bytes), 257 * u64::from(u32::MAX));
 }

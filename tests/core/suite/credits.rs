@@ -5,7 +5,7 @@
 use proto::{wire::Version, Instant};
 use sim::{
     pattern,
-    raw::{kind::*, Pen},
+    raw::{kind::*, Encoder},
     verbs::Queue,
     Config, Job, Pair, Script, A, B,
 };
@@ -13,7 +13,7 @@ use sim::{
 use crate::{received, SENT};
 
 fn say_immediate(script: &mut Script, tag: u32) {
-    script.say(script.pen.request(IMMEDIATE, Job::immediate(8).header(tag), &pattern(tag, 8)));
+    script.say(script.encoder.request(IMMEDIATE, Job::immediate(8).header(tag), &pattern(tag, 8)));
 }
 
 /// The type and the credits of each message that the peer has received.
@@ -22,12 +22,12 @@ fn heard(script: &mut Script) -> Vec<(u8, u8)> {
 }
 
 fn version_1() -> Script {
-    Script::connect(Config::depth(8), Pen { version: 0x11, ..Pen::new(A, B) }, 8, 256)
+    Script::connect(Config::depth(8), Encoder { version: 0x11, ..Encoder::new(A, B) }, 8, 256)
 }
 
 #[test]
 fn receives_for_requests_replies_and_two_noops_are_posted() {
-    assert_eq!(Script::new().end.link().receives_posted(), 18);
+    assert_eq!(Script::new().end.ops().receives_posted(), 18);
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn sending_stops_without_credits_and_resumes_with_them() {
     let mut script = Script::new();
     (0..12).for_each(|_| _ = script.end.send(Job::immediate(8)));
     assert_eq!(heard(&mut script), [(IMMEDIATE, 0); 8]);
-    script.say(Pen { credits: 3, ..script.pen }.message(NOOP, &[]));
+    script.say(Encoder { credits: 3, ..script.encoder }.message(NOOP, &[]));
     assert_eq!(heard(&mut script), [(IMMEDIATE, 0); 3]);
 }
 
@@ -45,16 +45,16 @@ fn no_more_requests_go_than_there_are_buffers_for_answers() {
     (0..12).for_each(|_| _ = script.end.send(Job::put(8192)));
     let requests = script.heard();
     assert_eq!(requests.len(), 8);
-    script.say(Pen { credits: 8, ..script.pen }.message(NOOP, &[]));
+    script.say(Encoder { credits: 8, ..script.encoder }.message(NOOP, &[]));
     assert_eq!(heard(&mut script), []);
-    script.say(script.pen.done(PUT_NAK, &requests[0][120..], 0));
+    script.say(script.encoder.done(PUT_NAK, &requests[0][120..], 0));
     assert_eq!(heard(&mut script), [(PUT_REQ, 0)]);
 }
 
 #[test]
 fn a_noop_returns_credits_at_a_mark_that_scales_with_the_depth() {
     for peer_credits in [8, 128] {
-        let mut script = Script::connect(Config::depth(peer_credits), Pen::new(A, B), 8, 256);
+        let mut script = Script::connect(Config::depth(peer_credits), Encoder::new(A, B), 8, 256);
         (0..3).for_each(|tag| say_immediate(&mut script, tag));
         assert_eq!(heard(&mut script), []);
         say_immediate(&mut script, 3);
@@ -76,10 +76,10 @@ fn answers_do_not_wait_behind_messages_that_lack_a_credit() {
     let mut script = Script::new();
     (0..9).for_each(|_| _ = script.end.send(Job::immediate(8)));
     script.heard();
-    script.say(script.pen.request(PUT_REQ, Job::put(8192).header(1), &[1; 8]));
+    script.say(script.encoder.request(PUT_REQ, Job::put(8192).header(1), &[1; 8]));
     // The PUT_REQ's credit stays with its buffer, for the PUT_DONE.
     assert_eq!(heard(&mut script), [(PUT_ACK, 0)]);
-    script.say(script.pen.request(PUT_REQ, Job::put(8192).matching(None).header(2), &[2; 8]));
+    script.say(script.encoder.request(PUT_REQ, Job::put(8192).matching(None).header(2), &[2; 8]));
     assert_eq!(heard(&mut script), [(PUT_NAK, 1)]);
 }
 
@@ -107,7 +107,7 @@ fn at_most_two_noops_are_in_flight() {
         pair.a.core.resume(&pair.a.cx);
     }
     while pair.step(0, sim::Move::Execute) {}
-    assert_eq!(pair.b.link().receives_posted(), 18 - 2);
+    assert_eq!(pair.b.ops().receives_posted(), 18 - 2);
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn version_1_keeps_its_last_credit_for_a_noop_that_returns_some() {
     script.wait(100);
     script.end.send(Job::immediate(8));
     assert_eq!(heard(&mut script), [(IMMEDIATE, 0); 7]);
-    script.say(script.pen.message(NOOP, &[]));
+    script.say(script.encoder.message(NOOP, &[]));
     assert_eq!(heard(&mut script), [(NOOP, 1)]);
     assert_eq!(script.end.balance().ours, 0);
 }
@@ -165,7 +165,7 @@ fn backlogs_at_both_ends_drain_at_every_depth_and_version() {
 /// Delivers messages, without running the worker.
 fn deliver(script: &mut Script, tags: std::ops::Range<u32>) {
     for tag in tags {
-        script.tell(script.pen.request(IMMEDIATE, Job::immediate(0).header(tag), &[]));
+        script.tell(script.encoder.request(IMMEDIATE, Job::immediate(0).header(tag), &[]));
         script.end.poll(Queue::Receive);
     }
 }

@@ -4,7 +4,7 @@
 
 use proto::{wire::Kind, Cause, CmEvent, Errno, Health, Instant, Seconds, Stage, Wait};
 use sim::{
-    raw::{kind::*, Pen},
+    raw::{kind::*, Encoder},
     Config, End, Job, Script, Tag, A, B,
 };
 
@@ -34,7 +34,7 @@ fn an_unanswered_request_blames_the_peer() {
 #[test]
 fn a_put_that_is_never_done_blames_the_peer() {
     let mut script = Script::new();
-    script.say(script.pen.request(PUT_REQ, Job::put(8192).header(1), &[0; 8]));
+    script.say(script.encoder.request(PUT_REQ, Job::put(8192).header(1), &[0; 8]));
     times_out(script, 1, Wait::Answer(Kind::PutDone), Health::RemoteTimeout);
 }
 
@@ -48,7 +48,7 @@ fn a_message_that_never_gets_a_credit_is_a_local_timeout() {
 #[test]
 fn a_sink_that_never_gets_a_region_is_a_local_timeout() {
     let mut script = Script::new();
-    script.end.link().region_limit = Some(0);
+    script.end.ops().mr_limit = Some(0);
     let tag = script.end.send(Job::get(8192));
     times_out(script, tag, Wait::Resources, Health::LocalTimeout);
 }
@@ -79,9 +79,9 @@ fn the_deadline_of_a_put_starts_again_at_its_ack() {
     let tag = script.end.send(Job::put(8192));
     let request = script.hear(PUT_REQ);
     script.wait(40);
-    script.end.link().no_tables = true;
+    script.end.ops().no_tables = true;
     let sink = script.open_sink(8192, 1);
-    script.say(script.pen.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
+    script.say(script.encoder.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
     times_out(script, tag, Wait::Resources, Health::LocalTimeout);
 }
 
@@ -95,7 +95,7 @@ fn resolution_gets_five_seconds_and_the_handshake_a_quarter_of_the_timeout() {
     ] {
         let mut config = Config::depth(8);
         config.cx.timeout = Seconds(timeout);
-        let mut end = End::dialler(config);
+        let mut end = End::active(config);
         end.work();
         for event in &[CmEvent::AddressResolved, CmEvent::RouteResolved][..events] {
             end.event(*event);
@@ -111,8 +111,8 @@ fn resolution_gets_five_seconds_and_the_handshake_a_quarter_of_the_timeout() {
 
 #[test]
 fn a_listener_gives_up_on_a_dialler_that_vanishes() {
-    let request = Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096);
-    let (mut end, _) = End::listener(Config::depth(8), &request);
+    let request = Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096);
+    let (mut end, _) = End::passive(Config::depth(8), &request);
     end.cx.now.0 += 13_000;
     end.work();
     assert_eq!(end.cause, Some(Cause::Unanswered(Stage::Handshake, Seconds(13))));

@@ -15,7 +15,7 @@ struct Bench {
     nic: Shared<Nic>,
     queue_pair: QueuePair,
     key: u32,
-    runs: Runs,
+    runs: Segments,
 }
 
 fn connected(nic: &Shared<Nic>, capacity: Capacity) -> QueuePair {
@@ -28,7 +28,7 @@ impl Bench {
     fn new(profile: Profile) -> Self {
         let mut nic = Nic::new(profile, 0);
         let sink = Message::request(0, Job::get(8192), Layout::Pages(8));
-        let (key, runs) = (nic.create_region(), nic.map(&sink, Layout::Pages(8)));
+        let (key, runs) = (nic.create_mr(), nic.map(&sink, Layout::Pages(8)));
         nic.load(key, runs[0].address, &runs);
         let nic = share(nic);
         Self { queue_pair: connected(&nic, CAPACITY), nic, key, runs }
@@ -63,7 +63,7 @@ fn each_provider_forgives_something_else() {
         (Profile::RXE, ["LOC_QP_OP_ERR", "ok", "LOC_QP_OP_ERR"]),
         (Profile::MLX4, [BIND; 3]),
         (Profile::IRDMA, [BIND; 3]),
-        (Profile::BNXT_RE, [BIND; 3]),
+        (Profile::BNXT_RE, ["GENERAL_ERR"; 3]),
         (Profile::STRICT, [BIND; 3]),
     ] {
         let key = Bench::new(profile).key;

@@ -2,8 +2,8 @@
 
 //! Empty pools, failing calls, and closing at any moment.
 
-use proto::{BufferId, Cause, CmEvent, Errno, Health, Outcome, WcStatus};
-use sim::{failed_send, findings, Call, Config, Heap, Job, Move, Pair, Script, Tag, MIB};
+use proto::{BufferId, Cause, CmEvent, Completed, Errno, Health, Outcome, WcStatus};
+use sim::{allow_allocations, failed_send, findings, Call, Config, Job, Move, Pair, Script, Tag, MIB};
 
 use crate::{failed, received, SENT};
 
@@ -15,7 +15,7 @@ fn mixed_traffic(pair: &mut Pair) -> Vec<Tag> {
 #[test]
 fn a_source_does_without_a_region() {
     let mut pair = Pair::new(8);
-    pair.a.link().region_limit = Some(0);
+    pair.a.ops().mr_limit = Some(0);
     let tag = pair.a.send(Job::put(MIB));
     pair.finish();
     assert_eq!(pair.b.outcome(tag), received(MIB));
@@ -24,11 +24,11 @@ fn a_source_does_without_a_region() {
 #[test]
 fn a_sink_waits_for_its_pool_without_holding_up_other_traffic() {
     let mut pair = Pair::new(8);
-    pair.b.link().region_limit = Some(0);
+    pair.b.ops().mr_limit = Some(0);
     let [put, get] = [Job::put(8192), Job::get(8192)].map(|job| pair.a.send(job));
     pair.settle();
     assert_eq!((pair.b.outcome(put), pair.a.outcome(get)), (None, received(8192)));
-    pair.b.link().region_limit = None;
+    pair.b.ops().mr_limit = None;
     pair.b.core.resume(&pair.b.cx);
     pair.finish();
     assert_eq!(pair.b.outcome(put), received(8192));
@@ -37,7 +37,7 @@ fn a_sink_waits_for_its_pool_without_holding_up_other_traffic() {
 #[test]
 fn one_region_at_each_end_is_enough() {
     let mut pair = Pair::new(8);
-    (0..2).for_each(|side| pair.end(side).link().region_limit = Some(1));
+    (0..2).for_each(|side| pair.end(side).ops().mr_limit = Some(1));
     let tags: Vec<_> = (0..10).flat_map(|_| mixed_traffic(&mut pair)).collect();
     pair.finish();
     assert!(tags.iter().all(|tag| matches!(pair.a.outcome(*tag), Some(Outcome::Done { .. }))));
@@ -56,7 +56,7 @@ fn fault_04_a_failed_mapping_fails_only_its_message_and_the_peer_is_told() {
         (Call::Attach, Job::get(8192), 0, [local, None]),
     ] {
         let mut pair = Pair::new(8);
-        pair.end(side).link().fault = Some((call, 0));
+        pair.end(side).ops().fail(call, 0);
         let [first, second] = [job; 2].map(|job| pair.a.send(job));
         pair.finish();
         assert_eq!([pair.a.outcome(first), pair.b.outcome(first)], expected);
@@ -69,10 +69,10 @@ fn each_device_call_may_fail_and_only_a_failed_post_closes() {
     for call in Call::ALL {
         for successes in 0.. {
             let mut pair = Pair::new(2);
-            pair.a.link().fault = Some((call, successes));
+            pair.a.ops().fail(call, successes);
             mixed_traffic(&mut pair);
             pair.finish();
-            if pair.a.link().fault.is_some() {
+            if pair.a.ops().will_fail() {
                 assert!(successes > 0, "{call:?} was never made");
                 break;
             }
@@ -87,10 +87,10 @@ fn each_device_call_may_fail_and_only_a_failed_post_closes() {
 #[test]
 fn fault_35_without_memory_a_backlog_is_refused_and_the_rest_moves() {
     let mut pair = Pair::new(8);
-    Heap::allow(0);
+    allow_allocations(0);
     let tags: Vec<_> = (0..100).map(|_| [0, 1].map(|s| pair.end(s).send(Job::put(5000)))).collect();
     pair.finish();
-    Heap::allow(usize::MAX);
+    allow_allocations(u64::MAX);
     assert_eq!((pair.a.cause, pair.b.cause), (None, None));
     assert_eq!(pair.a.outcome(tags[7][0]), SENT);
     assert_eq!(pair.a.outcome(tags[99][0]), failed(Errno::ENOMEM, Health::LocalDropped));
@@ -148,14 +148,14 @@ fn parked_receives_can_be_answered_after_the_close() {
 #[test]
 fn without_memory_a_backlog_leaves_room_for_requests_that_overtake_completions() {
     let mut pair = Pair::new(8);
-    Heap::allow(0);
+    allow_allocations(0);
     // Parked at the peer, so the backlog stays.
     pair.b.parking = true;
     (0..100).for_each(|_| _ = pair.a.send(Job::put(5000)));
     pair.settle();
-    Heap::allow(usize::MAX);
+    allow_allocations(u64::MAX);
     let gets: Vec<_> = (0..16).map(|_| pair.b.send(Job::get(5000))).collect();
-    Heap::allow(0);
+    allow_allocations(0);
     // The GET_DONEs return credits, and the next GET_REQs come before their completions.
     for what in [Move::Execute, Move::PollReceive].repeat(200) {
         pair.step(0, what);
@@ -163,7 +163,7 @@ fn without_memory_a_backlog_leaves_room_for_requests_that_overtake_completions()
         pair.step(1, Move::PollChain);
     }
     pair.settle();
-    Heap::allow(usize::MAX);
+    allow_allocations(u64::MAX);
     assert_eq!((pair.a.cause, pair.b.outcome(gets[15])), (None, received(5000)));
 }
 
@@ -190,7 +190,7 @@ fn fault_27_a_completion_that_nothing_awaits_changes_nothing() {
     for _ in 0..2 {
         let tag = pair.a.send(Job::put(40_000));
         pair.finish();
-        pair.a.core.chain_completed(&pair.a.cx);
+        pair.a.core.completed(Completed::Chain, &pair.a.cx);
         pair.finish();
         assert_eq!((pair.b.outcome(tag), pair.a.cause), (received(40_000), None));
     }
@@ -200,9 +200,9 @@ fn fault_27_a_completion_that_nothing_awaits_changes_nothing() {
 fn fault_27_a_completion_of_a_failed_post_reports_no_success() {
     for job in [Job::immediate(8), Job::put(8192), Job::get(8192)] {
         let mut pair = Pair::new(8);
-        pair.a.link().fault = Some((Call::Post, 0));
+        pair.a.ops().fail(Call::Post, 0);
         let tag = pair.a.send(job);
-        (0..2).for_each(|_| pair.a.core.chain_completed(&pair.a.cx));
+        (0..2).for_each(|_| pair.a.core.completed(Completed::Chain, &pair.a.cx));
         pair.finish();
         assert_eq!(pair.a.outcome(tag), failed(Errno::ECONNABORTED, Health::LocalError));
     }
@@ -215,8 +215,8 @@ fn fault_27_a_receive_that_holds_nothing_or_a_poll_error_only_closes() {
         let tag = pair.a.send(Job::get(8192));
         let found = findings(|| {
             match buffer {
-                Some(buffer) => pair.a.core.received(BufferId(buffer), &pair.a.cx),
-                None => pair.a.core.request_failed(failed_send(WcStatus::GENERAL_ERR)),
+                Some(buffer) => pair.a.core.completed(Completed::Receive(BufferId(buffer)), &pair.a.cx),
+                None => pair.a.core.completed(Completed::Failed(failed_send(WcStatus::GENERAL_ERR)), &pair.a.cx),
             }
             pair.a.work();
             pair.a.work();

@@ -2,8 +2,9 @@
 
 //! The FMR pool.
 
+use driver::Heap;
 use proto::{DirtyMrs, FmrPolicy};
-use sim::{Config, Heap, Job, Layout, Pair};
+use sim::{Config, Job, Layout, Pair};
 
 use crate::SENT;
 
@@ -25,7 +26,7 @@ fn put(pair: &mut Pair, lens: impl IntoIterator<Item = u32>) -> (usize, usize) {
         pair.finish();
         assert_eq!(pair.a.outcome(tag), SENT);
     }
-    let nic = pair.a.link().nic();
+    let nic = pair.a.ops().nic();
     (nic.registrations, nic.invalidations)
 }
 

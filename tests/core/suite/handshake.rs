@@ -9,7 +9,7 @@ use proto::{
     Cause, CmEvent, Nid, Violation,
 };
 use sim::{
-    raw::{field, kind::*, Pen},
+    raw::{field, kind::*, Encoder},
     settings, Config, End, A, B,
 };
 
@@ -26,9 +26,9 @@ pub(crate) fn reject(reason: u8, depth: u16, fragments: u16) -> Reject {
     Reject { version: Version::V2, reason: Reason(reason), incarnation: B.incarnation, limits }
 }
 
-/// A dialler of depth 32, after `event` has answered its request.
+/// A active of depth 32, after `event` has answered its request.
 fn answered(event: CmEvent<'_>) -> End {
-    let mut end = End::dialler(Config::depth(32));
+    let mut end = End::active(Config::depth(32));
     end.request();
     end.event(event);
     end.work();
@@ -37,9 +37,9 @@ fn answered(event: CmEvent<'_>) -> End {
 
 #[test]
 fn the_request_offers_peer_credits_and_256_fragments() {
-    let request = End::dialler(Config::depth(32)).request().unwrap();
-    let pen = Pen { order: ByteOrder::NATIVE, ..Pen::new(A, Endpoint { incarnation: 0, ..B }) };
-    assert_eq!(request[..], pen.private_data(CONNREQ, 32, 256, 4096));
+    let request = End::active(Config::depth(32)).request().unwrap();
+    let encoder = Encoder { order: ByteOrder::NATIVE, ..Encoder::new(A, Endpoint { incarnation: 0, ..B }) };
+    assert_eq!(request[..], encoder.private_data(CONNREQ, 32, 256, 4096));
 }
 
 #[test]
@@ -49,10 +49,10 @@ fn the_acceptance_echoes_any_offer_within_the_limits() {
     {
         for order in [ByteOrder::Little, ByteOrder::Big] {
             let request =
-                Pen { order, version, ..Pen::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
-            let (_, answer) = End::listener(Config::depth(32), &request);
-            let pen = Pen { order: ByteOrder::NATIVE, version, ..Pen::new(B, A) };
-            assert_eq!(answer.unwrap()[..], pen.private_data(CONNACK, depth, fragments, 4096));
+                Encoder { order, version, ..Encoder::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
+            let (_, answer) = End::passive(Config::depth(32), &request);
+            let encoder = Encoder { order: ByteOrder::NATIVE, version, ..Encoder::new(B, A) };
+            assert_eq!(answer.unwrap()[..], encoder.private_data(CONNACK, depth, fragments, 4096));
         }
     }
 }
@@ -60,25 +60,25 @@ fn the_acceptance_echoes_any_offer_within_the_limits() {
 #[test]
 fn an_offer_beyond_the_limits_is_told_the_limits() {
     for (depth, fragments, why) in [(33, 256, 7), (264, 256, 7), (32, 258, 6), (33, 258, 7)] {
-        let rejection = judge(&Pen::new(A, B).private_data(CONNREQ, depth, fragments, 4096)).unwrap_err();
+        let rejection = judge(&Encoder::new(A, B).private_data(CONNREQ, depth, fragments, 4096)).unwrap_err();
         assert_eq!(rejection.reject, reject(why, 32, 257));
     }
 }
 
 #[test]
 fn a_request_that_no_retry_can_mend_is_fatal() {
-    let pen = Pen::new(A, B);
+    let encoder = Encoder::new(A, B);
     let stranger = Endpoint { nid: Nid(A.nid.0 | (1 << 32)), ..A };
     for request in [
         vec![],
         [&b"cirE"[..], &[0; 52]].concat(),
-        pen.private_data(CONNREQ, 8, 256, 4096)[..55].to_vec(),
-        Pen { version: 0x13, ..pen }.private_data(CONNREQ, 8, 256, 4096),
-        Pen::new(stranger, B).private_data(CONNREQ, 8, 256, 4096),
-        pen.private_data(CONNACK, 8, 256, 4096),
-        pen.private_data(CONNREQ, 0, 256, 4096),
-        pen.private_data(CONNREQ, 8, 0, 4096),
-        pen.private_data(CONNREQ, 32, 257, 4097),
+        encoder.private_data(CONNREQ, 8, 256, 4096)[..55].to_vec(),
+        Encoder { version: 0x13, ..encoder }.private_data(CONNREQ, 8, 256, 4096),
+        Encoder::new(stranger, B).private_data(CONNREQ, 8, 256, 4096),
+        encoder.private_data(CONNACK, 8, 256, 4096),
+        encoder.private_data(CONNREQ, 0, 256, 4096),
+        encoder.private_data(CONNREQ, 8, 0, 4096),
+        encoder.private_data(CONNREQ, 32, 257, 4097),
     ] {
         assert_eq!(reason(&request), 3, "{request:x?}");
     }
@@ -88,7 +88,7 @@ fn a_request_that_no_retry_can_mend_is_fatal() {
 fn a_version_1_mismatch_is_fatal_in_version_1() {
     for (depth, fragments) in [(2, 256), (16, 256), (8, 258)] {
         let request =
-            Pen { version: 0x11, ..Pen::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
+            Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
         let Reject { version, reason, .. } = judge(&request).unwrap_err().reject;
         assert_eq!((version, reason), (Version::V1, Reason(3)));
     }
@@ -96,20 +96,20 @@ fn a_version_1_mismatch_is_fatal_in_version_1() {
 
 #[test]
 fn a_request_for_an_old_incarnation_is_told_the_new_one() {
-    let request = Pen::new(A, Endpoint { incarnation: 7, ..B }).private_data(CONNREQ, 8, 256, 4096);
+    let request = Encoder::new(A, Endpoint { incarnation: 7, ..B }).private_data(CONNREQ, 8, 256, 4096);
     assert_eq!(judge(&request).unwrap_err().reject, reject(5, 32, 257));
 }
 
 #[test]
 fn an_unprivileged_port_is_refused_only_on_request() {
-    let request = Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096);
+    let request = Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096);
     assert_eq!(Request::parse(&request, 1024, true).unwrap_err().reject.reason, Reason(3));
     assert_eq!(Request::parse(&request, 1024, false).unwrap().target(), B.nid);
 }
 
 #[test]
 fn local_objections_have_their_own_reasons() {
-    let request = Request::parse(&Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096), 0, true).unwrap();
+    let request = Request::parse(&Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096), 0, true).unwrap();
     let objections = [RejectCause::NotReady, RejectCause::NoResources, RejectCause::UnknownNid(B.nid)];
     assert_eq!(objections.map(|cause| request.reject(cause).reject.reason.0), [9, 2, 3]);
 }
@@ -153,7 +153,7 @@ fn a_version_1_listener_is_redialled_in_version_1_at_depth_8() {
 
 #[test]
 fn a_dialler_takes_a_lower_grant_in_a_padded_swapped_acceptance() {
-    let mut answer = Pen { order: ByteOrder::Big, ..Pen::new(B, A) }.private_data(CONNACK, 5, 16, 4096);
+    let mut answer = Encoder { order: ByteOrder::Big, ..Encoder::new(B, A) }.private_data(CONNACK, 5, 16, 4096);
     answer.resize(196, 0);
     let end = answered(CmEvent::Established(&answer));
     assert_eq!(
@@ -165,19 +165,19 @@ fn a_dialler_takes_a_lower_grant_in_a_padded_swapped_acceptance() {
 
 #[test]
 fn a_bad_acceptance_ends_the_attempt() {
-    let pen = Pen::new(B, A);
-    let fine = |pen: Pen| pen.private_data(CONNACK, 8, 256, 4096);
+    let encoder = Encoder::new(B, A);
+    let fine = |encoder: Encoder| encoder.private_data(CONNACK, 8, 256, 4096);
     let grant = |depth, fragments, message_size| {
         let violation = Violation::Grant(Parameters { depth, fragments, message_size });
-        (pen.private_data(CONNACK, depth, fragments, message_size), violation)
+        (encoder.private_data(CONNACK, depth, fragments, message_size), violation)
     };
     for (answer, violation) in [
         (vec![], Violation::Malformed(Malformed::Truncated)),
-        (pen.private_data(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
-        (fine(Pen { version: 0x11, ..pen }), Violation::Version(Version::V1)),
-        (fine(Pen::new(B, Endpoint { incarnation: 0, ..A })), Violation::Misaddressed),
-        (fine(Pen::new(B, Endpoint { nid: B.nid, ..A })), Violation::Misaddressed),
-        (fine(Pen::new(A, A)), Violation::Misaddressed),
+        (encoder.private_data(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
+        (fine(Encoder { version: 0x11, ..encoder }), Violation::Version(Version::V1)),
+        (fine(Encoder::new(B, Endpoint { incarnation: 0, ..A })), Violation::Misaddressed),
+        (fine(Encoder::new(B, Endpoint { nid: B.nid, ..A })), Violation::Misaddressed),
+        (fine(Encoder::new(A, A)), Violation::Misaddressed),
         grant(33, 256, 4096),
         grant(264, 256, 4096),
         grant(0, 256, 4096),
@@ -213,7 +213,7 @@ fn a_rejection_is_read_from_its_data_or_else_from_its_reason() {
 fn the_cksum_option_covers_the_handshake() {
     let mut config = Config::depth(8);
     config.cx.checksum = true;
-    let request = End::dialler(config).request().unwrap();
+    let request = End::active(config).request().unwrap();
     assert_ne!(field(&request, 12, 4), 0);
     assert!(judge(&request).is_ok());
 }
@@ -221,7 +221,7 @@ fn the_cksum_option_covers_the_handshake() {
 #[test]
 fn a_shortage_is_refused_in_the_callers_version_and_only_haggling_is_routine() {
     use RejectCause::*;
-    let private_data = Pen { version: 0x11, ..Pen::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
+    let private_data = Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
     let request = Request::parse(&private_data, 0, true).unwrap();
     let rejects = [RemoteFull, AddressFull, NotReady].map(|why| request.reject(why).reject);
     assert_eq!(

@@ -9,7 +9,7 @@ use proto::{
 };
 use sim::{
     pattern,
-    raw::{field, kind::*, Pen, INVITATION},
+    raw::{field, kind::*, Encoder, INVITATION},
     verbs::{Queue, Response},
     Config, End, Job, Pair, Profile, Script, Tag, A, B,
 };
@@ -29,12 +29,12 @@ fn inviting() -> Config {
 /// Both ends have invited it.
 fn agreed(profile: Profile) -> Script {
     let config = config(true, profile);
-    Script::connect(config, Pen::new(config.endpoint(A), config.endpoint(B)), 8, 256)
+    Script::connect(config, Encoder::new(config.endpoint(A), config.endpoint(B)), 8, 256)
 }
 
 /// The invalidations by work request, and by the peer.
 fn invalidations(end: &mut End) -> [usize; 2] {
-    let nic = end.link().nic();
+    let nic = end.ops().nic();
     [nic.invalidations, nic.remote_invalidations]
 }
 
@@ -43,7 +43,7 @@ fn filled_sink(script: &mut Script) -> (Tag, u32, Vec<u8>) {
     let tag = script.end.send(Job::get(LEN));
     let request = script.hear(GET_REQ);
     script.fill(&request, 128, &pattern(tag, LEN));
-    let done = Pen { credits: 1, ..script.pen }.done(GET_DONE, &request[120..128], LEN as i32);
+    let done = Encoder { credits: 1, ..script.encoder }.done(GET_DONE, &request[120..128], LEN as i32);
     (tag, field(&request, 128, 4) as u32, done)
 }
 
@@ -63,8 +63,8 @@ fn the_mark_replaces_the_top_of_the_incarnation() {
 fn greetings_differ_in_nothing_but_the_incarnation() {
     let [mut plain, mut marked] = [false, true].map(|invites| {
         let config = config(invites, Profile::STRICT);
-        let request = Pen::new(A, Endpoint { incarnation: 0, ..B }).private_data(CONNREQ, 8, 256, 4096);
-        [End::dialler(config).request().unwrap(), End::listener(config, &request).1.unwrap()]
+        let request = Encoder::new(A, Endpoint { incarnation: 0, ..B }).private_data(CONNREQ, 8, 256, 4096);
+        [End::active(config).request().unwrap(), End::passive(config, &request).1.unwrap()]
     });
     assert_ne!(plain, marked);
     plain.iter_mut().chain(&mut marked).for_each(|private_data| private_data[24..32].fill(0));
@@ -90,19 +90,19 @@ fn it_is_used_only_if_both_ends_invite_it() {
 #[test]
 fn no_value_of_the_credit_byte_in_a_greeting_invites_it() {
     for flags in 0..=255 {
-        let pen = Pen { credits: flags, ..Pen::new(A, inviting().endpoint(B)) };
-        let mut script = Script::connect(inviting(), pen, 8, 256);
-        script.pen.credits = 0;
+        let encoder = Encoder { credits: flags, ..Encoder::new(A, inviting().endpoint(B)) };
+        let mut script = Script::connect(inviting(), encoder, 8, 256);
+        script.encoder.credits = 0;
         let rest = [&[0; 8][..], &script.open_sink(LEN, 1)].concat();
-        script.say(script.pen.request(GET_REQ, Job::get(LEN).header(1), &rest));
+        script.say(script.encoder.request(GET_REQ, Job::get(LEN).header(1), &rest));
         script.hear(GET_DONE);
         assert_eq!(script.invalidating(), []);
 
-        let mut dialler = End::dialler(inviting());
-        dialler.request();
-        let pen = Pen { credits: flags, ..Pen::new(B, inviting().endpoint(A)) };
-        dialler.event(CmEvent::Established(&pen.private_data(CONNACK, 8, 256, 4096)));
-        assert!(dialler.core.is_established() && !dialler.core.status().invalidates_remotely);
+        let mut active = End::active(inviting());
+        active.request();
+        let encoder = Encoder { credits: flags, ..Encoder::new(B, inviting().endpoint(A)) };
+        active.event(CmEvent::Established(&encoder.private_data(CONNACK, 8, 256, 4096)));
+        assert!(active.core.is_established() && !active.core.status().invalidates_remotely);
     }
 }
 
@@ -112,14 +112,14 @@ fn every_done_invalidates_and_nothing_else_does() {
     let sink = script.open_sink(LEN, 1);
     for job in [Job::get(LEN), Job::get(LEN).matching(None)] {
         let header = job.header(job.matched.is_some().into());
-        script.say(script.pen.request(GET_REQ, header, &[&[0; 8][..], &sink].concat()));
+        script.say(script.encoder.request(GET_REQ, header, &[&[0; 8][..], &sink].concat()));
         script.hear(GET_DONE);
     }
-    script.say(script.pen.request(PUT_REQ, Job::put(LEN).matching(None).header(2), &[0; 8]));
+    script.say(script.encoder.request(PUT_REQ, Job::put(LEN).matching(None).header(2), &[0; 8]));
     script.hear(PUT_NAK);
     script.end.send(Job::put(LEN));
     let request = script.hear(PUT_REQ);
-    script.say(script.pen.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
+    script.say(script.encoder.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
     script.hear(PUT_DONE);
     assert_eq!(script.invalidating(), [GET_DONE, GET_DONE, PUT_DONE]);
 }
@@ -167,12 +167,12 @@ fn a_retransmission_that_reopens_a_sink_is_followed_by_an_invalidation() {
     let mut script = agreed(Profile::RXE);
     let tag = script.end.send(Job::get(LEN));
     let request = script.hear_unacknowledged();
-    let done = script.pen.done(GET_DONE, &request[120..128], 0);
+    let done = script.encoder.done(GET_DONE, &request[120..128], 0);
     let key = field(&request, 128, 4) as u32;
     script.invalidate(&done, key);
     script.end.poll(Queue::Receive);
     script.end.queue_pair().borrow_mut().retransmit();
-    assert_eq!(script.end.link().nic().state(key), Some(MrState::Valid(key)));
+    assert_eq!(script.end.ops().nic().state(key), Some(MrState::Valid(key)));
     script.settle();
     assert_eq!((script.end.outcome(tag), invalidations(&mut script.end)), (received(0), [1, 1]));
 }

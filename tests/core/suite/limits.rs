@@ -3,8 +3,8 @@
 //! How much a peer can make a node hold.
 
 use proto::{
+    admission::{admit, afford, buffer_bytes},
     handshake::RejectCause::*,
-    limits::{admit, afford, buffer_bytes},
     Errno, Health,
 };
 use sim::{

@@ -10,7 +10,8 @@ use proto::{
     TransferKind, Cause, Context, Attempt, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
     Verdict, Violation,
 };
-use sim::{settings, Heap, A, B, CONTEXT};
+use driver::Heap;
+use sim::{allow_allocations, settings, A, B, CONTEXT};
 
 use crate::handshake::reject;
 
@@ -39,7 +40,7 @@ impl Rig {
     fn send(&mut self) -> Vec<Attempt> {
         let attempts: Vec<_> = self.peer.attempts(self.cx.now, &self.settings, &self.cx).collect();
         attempts.iter().for_each(|_| _ = self.add(true));
-        let outgoing = Outgoing { message: (), transfer_kind: TransferKind::Immediate, since: self.cx.now };
+        let outgoing = Outgoing { message: (), kind: TransferKind::Immediate, since: self.cx.now };
         assert!(self.peer.hold(outgoing).is_ok());
         attempts
     }
@@ -220,11 +221,11 @@ fn a_failed_attempt_blames_the_right_party() {
 #[test]
 fn without_memory_a_message_is_handed_back() {
     let mut rig = Rig::new(1);
-    let outgoing = Outgoing { message: (), transfer_kind: TransferKind::Put, since: CONTEXT.now };
-    Heap::allow(0);
+    let outgoing = Outgoing { message: (), kind: TransferKind::Put, since: CONTEXT.now };
+    allow_allocations(0);
     let refused =
         (rig.peer.hold(outgoing).err().map(|(_, why)| why), rig.peer.add(0, true).is_err());
-    Heap::allow(usize::MAX);
+    allow_allocations(u64::MAX);
     assert_eq!((refused, rig.peer.is_idle()), ((Some(Errno::ENOMEM), true), true));
 }
 
@@ -374,7 +375,7 @@ fn with_no_message_waiting_only_prompt_retries_fill_up_conns_per_peer() {
 #[test]
 fn the_messages_that_wait_for_a_connection_are_limited() {
     let mut rig = Rig::new(1);
-    let outgoing = || Outgoing { message: (), transfer_kind: TransferKind::Put, since: CONTEXT.now };
+    let outgoing = || Outgoing { message: (), kind: TransferKind::Put, since: CONTEXT.now };
     let held = (0..BACKLOG + 5).filter(|_| rig.peer.hold(outgoing()).is_ok()).count();
     assert_eq!((held, rig.peer.waiting(), rig.peer.is_idle()), (4096, 4096, false));
     assert_eq!(rig.peer.hold(outgoing()).err().map(|(_, why)| why), Some(Errno::ENOBUFS));

@@ -34,10 +34,10 @@ fn count_failed(cluster: &Cluster, node: usize, tags: &[Tag]) -> usize {
 #[test]
 fn a_mebibyte_moves_each_way_with_every_release() {
     for release in Release::ALL {
-        for dialler in 0..2 {
+        for active in 0..2 {
             let mut cluster = Cluster::new(0, &[plain(), lustre(release)]);
             cluster.set_layout(0, Layout::Pages(2048));
-            for (from, to) in [(dialler, 1 - dialler), (1 - dialler, dialler)] {
+            for (from, to) in [(active, 1 - active), (1 - active, active)] {
                 let [put, get] =
                     [Job::put(MIB), Job::get(MIB)].map(|job| cluster.send(from, to, job));
                 cluster.settle();
@@ -189,6 +189,8 @@ fn fault_30_many_connections_time_out_while_lnet_resends_from_finalize() {
 #[test]
 fn fault_35_transfers_take_turns_while_the_pools_cannot_grow() {
     let mut cluster = Cluster::new(0, &[plain(); 2]);
+    // The reserve has no bounce buffer for a sink with gaps.
+    (0..2).for_each(|node| cluster.set_layout(node, Layout::Pages(8)));
     (0..2).for_each(|node| cluster.inject(node, Fault::ExhaustPools, 100 * SECOND));
     let jobs = [Job::put(40_000), Job::get(40_000)].repeat(10);
     let tags: Vec<_> =

@@ -3,13 +3,13 @@
 //! Making a connection: queue sizes, and events in any state.
 
 use proto::{
-    wire::Version, Cause, ConnWork, CmEvent, CmStep, DeviceLimits, Errno, Outcome, Seconds, Stage,
+    wire::Version, Cause, ConnWork, CmEvent, CmStep, Completed, DeviceLimits, Errno, Outcome, Seconds, Stage,
     WcStatus,
 };
 use sim::{
-    failed_send,
-    raw::{kind::*, Pen},
-    Call, Config, End, Heap, Job, Layout, Move, Pair, Profile, A, B, MIB,
+    allow_allocations, failed_send,
+    raw::{kind::*, Encoder},
+    Call, Config, End, Job, Layout, Move, Pair, Profile, A, B, MIB,
 };
 
 use crate::received;
@@ -24,7 +24,7 @@ fn deep(limits: Option<DeviceLimits>, real_limit: Option<u32>) -> Config {
 }
 
 fn limits(requests: u32, completions: u32) -> Option<DeviceLimits> {
-    Some(DeviceLimits { requests, completions, max_sge: 1 })
+    Some(DeviceLimits { max_qp_wr: requests, max_cqe: completions, max_sge: 1 })
 }
 
 /// Fills the connection, and returns the depth that both ends agreed.
@@ -61,12 +61,12 @@ fn fault_16_the_depth_steps_down_on_a_small_or_boastful_device_at_either_end() {
 #[test]
 fn fault_16_depth_2_is_the_last_that_is_tried() {
     assert_eq!(working_depth(Pair::connect(deep(None, Some(7)), deep(None, None))), 2);
-    let request = Pen::new(A, B).private_data(CONNREQ, 128, 256, 4096);
+    let request = Encoder::new(A, B).private_data(CONNREQ, 128, 256, 4096);
     for (limits, real) in [(limits(6, 100), None), (None, Some(6))] {
-        let mut dialler = End::dialler(deep(limits, real));
-        let (listener, answer) = End::listener(deep(limits, real), &request);
-        assert_eq!((dialler.request(), answer), (None, None));
-        for mut end in [dialler, listener] {
+        let mut active = End::active(deep(limits, real));
+        let (listener, answer) = End::passive(deep(limits, real), &request);
+        assert_eq!((active.request(), answer), (None, None));
+        for mut end in [active, listener] {
             end.work();
             assert!(matches!(end.cause, Some(Cause::Local(..))));
         }
@@ -75,8 +75,8 @@ fn fault_16_depth_2_is_the_last_that_is_tried() {
 
 #[test]
 fn a_receive_that_cannot_be_posted_ends_the_attempt() {
-    let mut end = End::dialler(Config::depth(8));
-    end.link().fault = Some((Call::PostReceive, 17));
+    let mut end = End::active(Config::depth(8));
+    end.ops().fail(Call::PostReceive, 17);
     assert_eq!(end.request(), None);
     end.work();
     assert!(matches!(end.cause, Some(Cause::Local(_, Errno::EIO))));
@@ -84,14 +84,14 @@ fn a_receive_that_cannot_be_posted_ends_the_attempt() {
 
 #[test]
 fn fault_35_each_allocation_of_a_connect_may_fail() {
-    let answer = Pen::new(B, A).private_data(CONNACK, 8, 256, 4096);
+    let answer = Encoder::new(B, A).private_data(CONNACK, 8, 256, 4096);
     let needed = (0..20).find(|allowed| {
-        let mut end = End::dialler(Config::depth(8));
-        Heap::allow(*allowed);
+        let mut end = End::active(Config::depth(8));
+        allow_allocations(*allowed);
         end.request();
         end.event(CmEvent::Established(&answer));
         end.work();
-        Heap::allow(usize::MAX);
+        allow_allocations(u64::MAX);
         let failed = matches!(end.cause, Some(Cause::Local(_, Errno::ENOMEM)));
         assert_ne!(failed, end.core.is_established());
         !failed
@@ -127,9 +127,9 @@ enum State {
 
 fn reach(state: State, answer: &[u8]) -> End {
     if state == State::Accepting {
-        return End::listener(Config::depth(8), &Pen::new(A, B).private_data(CONNREQ, 8, 256, 4096)).0;
+        return End::passive(Config::depth(8), &Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096)).0;
     }
-    let mut end = End::dialler(Config::depth(8));
+    let mut end = End::active(Config::depth(8));
     type Leave<'a> = &'a dyn Fn(&mut End);
     let steps: [(State, Leave<'_>); 6] = [
         (State::Waiting, &|end| _ = end.work()),
@@ -149,7 +149,7 @@ fn reach(state: State, answer: &[u8]) -> End {
 #[test]
 fn fault_25_any_event_in_any_state_advances_closes_or_changes_nothing() {
     use {CmEvent as E, State::*};
-    let answer = Pen::new(B, A).private_data(CONNACK, 8, 256, 4096);
+    let answer = Encoder::new(B, A).private_data(CONNACK, 8, 256, 4096);
     let stages = [Stage::Address, Stage::Route, Stage::Handshake];
     let others = [
         E::AddressResolved,
@@ -195,9 +195,9 @@ fn fault_25_any_event_in_any_state_advances_closes_or_changes_nothing() {
 
 #[test]
 fn a_flush_that_overtakes_the_reject_does_not_hide_it() {
-    let mut end = End::dialler(Config::depth(8));
+    let mut end = End::active(Config::depth(8));
     end.request().unwrap();
-    end.core.request_failed(failed_send(WcStatus::WR_FLUSH_ERR));
+    end.core.completed(Completed::Failed(failed_send(WcStatus::WR_FLUSH_ERR)), &end.cx);
     end.work();
     end.event(CmEvent::Rejected(8, &[]));
     end.work();
@@ -208,7 +208,7 @@ fn a_flush_that_overtakes_the_reject_does_not_hide_it() {
 fn the_error_behind_a_flush_is_the_cause() {
     let mut pair = Pair::new(8);
     for status in [5, 12, 5, 10] {
-        pair.a.core.request_failed(failed_send(WcStatus(status)));
+        pair.a.core.completed(Completed::Failed(failed_send(WcStatus(status))), &pair.a.cx);
     }
     pair.settle();
     assert_eq!(pair.a.cause, Some(Cause::Completion(failed_send(WcStatus(12)))));
@@ -216,7 +216,8 @@ fn the_error_behind_a_flush_is_the_cause() {
 
 #[test]
 fn an_address_is_asked_for_in_turns_for_five_seconds() {
-    let mut end = End::dialler(Config::depth(8));
+    let mut end = End::active(Config::depth(8));
+    end.core.on_timer(&end.cx);
     for _ in 0..5 {
         assert_eq!(end.core.next_work(&end.cx), Some(ConnWork::Resolve(Seconds(1))));
         end.cx.now.0 += 1000;
@@ -228,21 +229,21 @@ fn an_address_is_asked_for_in_turns_for_five_seconds() {
 
 #[test]
 fn version_1_is_not_agreed_at_a_depth_that_it_does_not_have() {
-    let request = Pen { version: 0x11, ..Pen::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
+    let request = Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
     for (limits, real) in [(limits(18, 100), None), (None, Some(18))] {
         let config = Config { version: Version::V1, ..deep(limits, real) };
         let config = Config { settings: sim::settings(8), ..config };
-        assert_eq!(End::dialler(config).request(), None);
-        assert_eq!(End::listener(config, &request).1, None);
+        assert_eq!(End::active(config).request(), None);
+        assert_eq!(End::passive(config, &request).1, None);
     }
-    assert!(End::listener(deep(limits(19, 100), None), &request).1.is_some());
+    assert!(End::passive(deep(limits(19, 100), None), &request).1.is_some());
 }
 
 #[test]
 fn sends_are_given_up_before_depth() {
     let sizes = |mut config: Config, depth, sends| {
         (config.settings.depth, config.settings.concurrent_sends) = (depth, sends);
-        let mut end = End::dialler(config);
+        let mut end = End::active(config);
         end.request();
         end.core.status().sizes.map(|sizes| (sizes.depth, sizes.sends))
     };
@@ -259,7 +260,7 @@ fn fault_17_full_queues_are_flushed_without_overflow() {
         let mut config = Config { profile, ..deep(None, None) };
         config.cx.max_sge = 1;
         let mut pair = Pair::connect(Config { settings: sim::settings(8), ..config }, config);
-        (pair.b.layout, pair.b.link().region_limit) = (Layout::Gaps(1000), Some(0));
+        (pair.b.layout, pair.b.ops().mr_limit) = (Layout::Gaps(1000), Some(0));
         let tags = [(); 8].map(|()| pair.a.send(Job::get(65_536)));
         // The listener polls no send completion, so its queue fills.
         for what in [Move::Execute, Move::PollReceive].repeat(100) {
@@ -271,7 +272,7 @@ fn fault_17_full_queues_are_flushed_without_overflow() {
         let used = requests - status.free.unwrap().1;
         assert!(requests == 64 && used > 60, "{}: {used} of {requests}", profile.name);
 
-        let receives = pair.b.link().receives_posted() as u32;
+        let receives = pair.b.ops().receives_posted() as u32;
         pair.b.queue_pair().borrow_mut().fail_unacknowledged();
         pair.finish();
         assert_eq!(pair.b.flushed, u32::from(used) + receives, "{}", profile.name);

@@ -30,9 +30,9 @@ fn move_both_ways(pair: &mut Pair, len: u32) {
 }
 
 #[test]
-fn the_carrier_follows_size_memory_and_route() {
+fn the_kind_follows_size_memory_and_route() {
     use {TransferKind as C, Operation::*};
-    for (operation, len, gpu, routed, transfer_kind) in [
+    for (operation, len, gpu, routed, kind) in [
         (Put, 3976, false, false, C::Immediate),
         (Put, 3977, false, false, C::Put),
         (Reply, 3977, false, true, C::Put),
@@ -44,7 +44,7 @@ fn the_carrier_follows_size_memory_and_route() {
         (Get, MIB, true, true, C::Immediate),
         (Ack, 0, true, false, C::Immediate),
     ] {
-        assert_eq!(C::choose(operation, len, gpu, routed), transfer_kind, "{operation:?} of {len}");
+        assert_eq!(C::choose(operation, len, gpu, routed), kind, "{operation:?} of {len}");
     }
 }
 
@@ -56,7 +56,7 @@ fn immediates_carry_up_to_3976_bytes_without_a_region() {
     }
     let too_long = failed(Errno::EMSGSIZE, Health::LocalError);
     assert_eq!(run(&mut pair, Job::immediate(3977)), [too_long, None]);
-    assert_eq!(pair.a.link().nic().registrations + pair.b.link().nic().registrations, 0);
+    assert_eq!(pair.a.ops().nic().registrations + pair.b.ops().nic().registrations, 0);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn only_a_source_of_many_fragments_takes_a_region() {
     for (len, registrations) in [(24_576, 0), (24_577, 1)] {
         let mut pair = Pair::new(8);
         run(&mut pair, Job::put(len));
-        assert_eq!(pair.a.link().nic().registrations, registrations);
+        assert_eq!(pair.a.ops().nic().registrations, registrations);
     }
 }
 
@@ -128,7 +128,7 @@ fn fault_01_a_new_region_is_recycled_until_its_key_wraps() {
         let mut pair = pair_of(profile);
         // A source of more than six pages gets a region.
         (0..130).for_each(|_| move_both_ways(&mut pair, 6 * profile.page + 424));
-        let nic = pair.a.link().nic();
+        let nic = pair.a.ops().nic();
         assert_eq!((nic.registrations, nic.census()[2]), (260, 1), "{}", profile.name);
     }
 }
@@ -141,14 +141,14 @@ fn fault_03_a_transfer_of_several_posts_registers_once() {
         let sink = script.open_sink(65_536, 70);
         let tags = [(); 4].map(|()| script.end.send(Job::put(65_536)));
         for request in script.heard() {
-            let pen = sim::raw::Pen { credits: 1, ..script.pen };
-            script.tell(pen.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
+            let encoder = sim::raw::Encoder { credits: 1, ..script.encoder };
+            script.tell(encoder.message(PUT_ACK, &[&request[120..], &[0; 8], &sink]));
         }
         assert_eq!(script.heard().len(), 4);
         assert_eq!(tags.map(|tag| script.end.outcome(tag)), [SENT; 4]);
     }
     script.end.check_idle();
-    let nic = script.end.link().nic();
+    let nic = script.end.ops().nic();
     let regions = nic.census()[2];
     assert_eq!((nic.registrations, nic.invalidations), (8, 8 - regions));
 }
@@ -165,7 +165,7 @@ fn fault_06_a_sinks_address_keeps_its_offset_in_the_page() {
             [MIB, offset].map(u64::from)
         );
         script.fill(&request, 128, &pattern(tag, MIB));
-        script.say(script.pen.done(GET_DONE, &request[120..128], MIB as i32));
+        script.say(script.encoder.done(GET_DONE, &request[120..128], MIB as i32));
         assert_eq!(script.end.outcome(tag), received(MIB));
     }
 }
@@ -193,7 +193,7 @@ fn pieces_of_4_kib_leave_gaps_in_64_kib_pages() {
         let mut pair = pair_of(profile);
         (pair.a.layout, pair.b.layout) = (Layout::Gaps(4096), Layout::Gaps(4096));
         assert_eq!(run(&mut pair, Job::put(MIB)), [SENT, received(MIB)]);
-        assert_eq!(pair.a.link().nic().registrations, registrations);
+        assert_eq!(pair.a.ops().nic().registrations, registrations);
         move_both_ways(&mut pair, MIB);
     }
 }
@@ -204,19 +204,19 @@ fn fault_08_a_buffer_with_holes_moves_exactly_with_or_without_gap_support() {
         let mut pair = pair_of(profile);
         (pair.a.layout, pair.b.layout) = (Layout::Gaps(3000), Layout::Gaps(2500));
         assert_eq!(run(&mut pair, Job::put(30_000)), [SENT, received(30_000)]);
-        assert_eq!(pair.a.link().nic().registrations, registrations);
+        assert_eq!(pair.a.ops().nic().registrations, registrations);
         [5000, 7500].into_iter().for_each(|len| move_both_ways(&mut pair, len));
     }
 }
 
 #[test]
-fn fault_09_merged_pages_count_as_one_run() {
-    // Sixteen runs are worth a region, and one is not.
-    for (profile, registrations) in [(Profile::MLX5, 0), (Profile::RXE, 1)] {
+fn fault_09_merged_pages_count_as_one_segment() {
+    // Sixteen segments are worth an MR, and one is not.
+    for (profile, registrations) in [(Profile::MLX5_IOMMU, 0), (Profile::MLX5, 1)] {
         let mut pair = pair_of(profile);
         (pair.a.layout, pair.b.layout) = (Layout::Contiguous, Layout::Contiguous);
         assert_eq!(run(&mut pair, Job::put(65_536)), [SENT, received(65_536)]);
-        assert_eq!(pair.a.link().nic().registrations, registrations);
+        assert_eq!(pair.a.ops().nic().registrations, registrations);
         move_both_ways(&mut pair, MIB);
     }
 }

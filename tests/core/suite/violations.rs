@@ -8,7 +8,7 @@ use proto::{
 };
 use sim::{
     pattern,
-    raw::{kind::*, Pen},
+    raw::{kind::*, Encoder},
     verbs::Response,
     Job, Rng, Script, A, B,
 };
@@ -33,12 +33,12 @@ fn awaiting(job: Job) -> (Script, Vec<u8>) {
 
 #[test]
 fn nonsense_and_handshakes_close_a_live_connection() {
-    let pen = Pen::new(A, B);
+    let encoder = Encoder::new(A, B);
     for (message, violation) in [
-        (pen.message(0xd8, &[]), Violation::Malformed(Malformed::Kind(0xd8))),
-        (pen.message(NOOP, &[&[0]])[..48].to_vec(), Violation::Malformed(Malformed::Truncated)),
-        (pen.private_data(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
-        (pen.private_data(CONNACK, 8, 256, 4096), Violation::Unexpected(Kind::ConnAck)),
+        (encoder.message(0xd8, &[]), Violation::Malformed(Malformed::Kind(0xd8))),
+        (encoder.message(NOOP, &[&[0]])[..48].to_vec(), Violation::Malformed(Malformed::Truncated)),
+        (encoder.private_data(CONNREQ, 8, 256, 4096), Violation::Unexpected(Kind::ConnReq)),
+        (encoder.private_data(CONNACK, 8, 256, 4096), Violation::Unexpected(Kind::ConnAck)),
     ] {
         closes(awaiting(Job::get(8192)).0, message, violation);
     }
@@ -52,14 +52,14 @@ fn another_nid_or_incarnation_closes() {
         (A, Endpoint { incarnation: 0, ..B }),
         (A, Endpoint { nid: A.nid, ..B }),
     ] {
-        closes(Script::new(), Pen::new(source, target).message(NOOP, &[]), Violation::Misaddressed);
+        closes(Script::new(), Encoder::new(source, target).message(NOOP, &[]), Violation::Misaddressed);
     }
 }
 
 #[test]
 fn invented_credits_close() {
     for credits in [2, 255] {
-        let noop = Pen { credits, ..Pen::new(A, B) }.message(NOOP, &[]);
+        let noop = Encoder { credits, ..Encoder::new(A, B) }.message(NOOP, &[]);
         closes(awaiting(Job::put(8192)).0, noop, Violation::CreditsInvented(credits));
     }
 }
@@ -68,7 +68,7 @@ fn invented_credits_close() {
 fn a_message_without_a_credit_closes() {
     let mut script = Script::new();
     script.end.parking = true;
-    let message = script.pen.request(IMMEDIATE, Job::immediate(0).header(1), &[]);
+    let message = script.encoder.request(IMMEDIATE, Job::immediate(0).header(1), &[]);
     (0..8).for_each(|_| script.say(message.clone()));
     closes(script, message, Violation::Overspent);
 }
@@ -79,7 +79,7 @@ fn an_unknown_cookie_closes() {
         [(PUT_NAK, Kind::PutNak), (PUT_DONE, Kind::PutDone), (GET_DONE, Kind::GetDone)]
     {
         for cookie in [[0; 8], [0xff; 8]] {
-            let done = Pen::new(A, B).done(code, &cookie, 0);
+            let done = Encoder::new(A, B).done(code, &cookie, 0);
             closes(awaiting(Job::get(8192)).0, done, Violation::UnknownCookie(kind));
         }
     }
@@ -94,7 +94,7 @@ fn the_cookie_of_another_kind_of_exchange_closes() {
         (Job::get(8192), PUT_NAK, Kind::PutNak),
     ] {
         let (script, cookie) = awaiting(job);
-        closes(script, Pen::new(A, B).done(code, &cookie, 0), Violation::UnknownCookie(kind));
+        closes(script, Encoder::new(A, B).done(code, &cookie, 0), Violation::UnknownCookie(kind));
     }
 }
 
@@ -103,23 +103,23 @@ fn a_repeated_cookie_never_names_a_later_exchange() {
     // Enough exchanges that the first one's slot is used again.
     for between in 0..40 {
         let (mut script, first) = awaiting(Job::get(8192));
-        let pen = Pen { credits: 1, ..script.pen };
+        let encoder = Encoder { credits: 1, ..script.encoder };
         let mut cookie = first.clone();
         for _ in 0..=between {
-            script.say(pen.done(GET_DONE, &cookie, 0));
+            script.say(encoder.done(GET_DONE, &cookie, 0));
             script.end.send(Job::get(8192));
             cookie = script.hear(GET_REQ)[120..128].to_vec();
         }
-        closes(script, pen.done(GET_DONE, &first, 0), Violation::UnknownCookie(Kind::GetDone));
+        closes(script, encoder.done(GET_DONE, &first, 0), Violation::UnknownCookie(Kind::GetDone));
     }
 }
 
 #[test]
 fn a_second_put_ack_closes_even_while_the_first_is_being_served() {
     let (mut script, cookie) = awaiting(Job::put(8192));
-    script.end.link().no_tables = true;
+    script.end.ops().no_tables = true;
     let sink = script.open_sink(8192, 1);
-    let ack = script.pen.message(PUT_ACK, &[&cookie, &[0; 8], &sink]);
+    let ack = script.encoder.message(PUT_ACK, &[&cookie, &[0; 8], &sink]);
     script.say(ack.clone());
     closes(script, ack, Violation::UnknownCookie(Kind::PutAck));
 }
@@ -127,16 +127,16 @@ fn a_second_put_ack_closes_even_while_the_first_is_being_served() {
 #[test]
 fn a_get_done_longer_than_the_sink_closes() {
     let (script, cookie) = awaiting(Job::get(8192));
-    closes(script, Pen::new(A, B).done(GET_DONE, &cookie, 8193), Violation::Overlong(8193));
+    closes(script, Encoder::new(A, B).done(GET_DONE, &cookie, 8193), Violation::Overlong(8193));
 }
 
 #[test]
 fn an_operation_in_the_wrong_carrier_closes() {
-    let (pen, sink) = (Pen::new(A, B), Script::new().open_sink(8192, 1));
+    let (encoder, sink) = (Encoder::new(A, B), Script::new().open_sink(8192, 1));
     for (message, kind) in [
-        (pen.message(GET_REQ, &[&Job::put(8192).header(1).0, &[0; 8], &sink]), Kind::GetReq),
-        (pen.request(PUT_REQ, Job::get(8192).header(1), &[0; 8]), Kind::PutReq),
-        (pen.request(IMMEDIATE, Header([9; 72]), &[]), Kind::Immediate),
+        (encoder.message(GET_REQ, &[&Job::put(8192).header(1).0, &[0; 8], &sink]), Kind::GetReq),
+        (encoder.request(PUT_REQ, Job::get(8192).header(1), &[0; 8]), Kind::PutReq),
+        (encoder.request(IMMEDIATE, Header([9; 72]), &[]), Kind::Immediate),
     ] {
         closes(Script::new(), message, Violation::WrongKind(kind));
     }
@@ -147,7 +147,7 @@ fn an_immediate_shorter_than_its_header_says_fails_alone() {
     let mut script = Script::new();
     for (tag, arrived) in [(1, 99), (2, 100)] {
         let header = Job::immediate(100).header(tag);
-        script.say(script.pen.request(IMMEDIATE, header, &pattern(tag, arrived)));
+        script.say(script.encoder.request(IMMEDIATE, header, &pattern(tag, arrived)));
     }
     assert!(matches!(script.end.outcome(1), Some(Outcome::Failed(Errno::EPROTO, _))));
     assert_eq!((script.end.outcome(2), script.end.balance().owed), (received(100), 2));
@@ -157,7 +157,7 @@ fn an_immediate_shorter_than_its_header_says_fails_alone() {
 fn an_immediate_does_not_fill_a_buffer_that_is_longer_than_its_payload() {
     let mut script = Script::new();
     let header = Job::immediate(100).matching(Some(101)).header(1);
-    script.say(script.pen.request(IMMEDIATE, header, &pattern(1, 101)));
+    script.say(script.encoder.request(IMMEDIATE, header, &pattern(1, 101)));
     assert!(matches!(script.end.outcome(1), Some(Outcome::Failed(Errno::EPROTO, _))));
 }
 
@@ -166,7 +166,7 @@ fn fault_05_a_finished_sink_refuses_a_late_write() {
     let mut script = Script::new();
     let tag = script.end.send(Job::get(8192));
     let request = script.hear(GET_REQ);
-    script.say(script.pen.done(GET_DONE, &request[120..128], 0));
+    script.say(script.encoder.done(GET_DONE, &request[120..128], 0));
     assert_eq!(script.end.outcome(tag), received(0));
     assert_eq!(script.fill(&request, 128, &[1]), Response::Nak(WcStatus::REM_ACCESS_ERR));
 }
@@ -177,7 +177,7 @@ fn damaged_answers_at_worst_close_with_a_protocol_error() {
     for _ in 0..500 {
         let (job, code) = rng.pick(&[(Job::put(5000), PUT_NAK), (Job::get(5000), GET_DONE)]);
         let (mut script, cookie) = awaiting(job);
-        let mut message = script.pen.done(code, &cookie, -1);
+        let mut message = script.encoder.done(code, &cookie, -1);
         // Not the status, which could then claim bytes that were never written.
         message[rng.below(56) as usize] ^= 1 << rng.below(8);
         script.say(message);

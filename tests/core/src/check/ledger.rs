@@ -65,6 +65,11 @@ impl Ledger {
         *self.outcomes.get(&tag)?
     }
 
+    /// Those of its messages that are still out.
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = Tag> + '_ {
+        self.outcomes.iter().filter(|(_, outcome)| outcome.is_none()).map(|(tag, _)| *tag)
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.outstanding == 0
     }

@@ -2,7 +2,7 @@
 
 //! Which failures have an excuse. One between two nodes that no fault has touched has none.
 
-use proto::{wire::Reason, TransferKind, Cause, Errno, Failure, Health, Outcome, WcStatus};
+use proto::{TransferKind, Cause, Errno, Failure, Health, Outcome, WcStatus};
 
 use crate::{
     report::{note, require},
@@ -25,21 +25,20 @@ pub(crate) fn consistent(cause: &Cause) {
     require!(!matches!(cause, Cause::Local(_, Errno::EFAULT)), "{cause}");
 }
 
-/// Judges the end of a connection with a correct peer. It was `misled` if it got a made-up event.
-pub(crate) fn ending(cause: &Cause, excused: bool, misled: bool) {
-    let haggling = [Reason::DEPTH, Reason::FRAGMENTS, Reason::RACE];
+/// Judges the end of a connection with a correct peer, by the word for its cause. It was `misled`
+/// if it got a made-up event, and `negotiating` if the peer wanted another offer.
+pub(crate) fn ending(cause: &str, excused: bool, misled: bool, negotiating: bool) {
     match cause {
-        Cause::Protocol(_) => require!(misled, "a correct peer was accused: {cause}"),
-        Cause::Rejected(reject, _) if haggling.contains(&reject.reason) => {}
-        Cause::Rejected(reject, offer) if reject.version != offer.params.version => {}
-        _ => require!(excused, "a connection between healthy nodes ended: {}", cause.word()),
+        "protocol" => require!(misled, "a correct peer was accused"),
+        "rejected" if negotiating => {}
+        _ => require!(excused, "a connection between healthy nodes ended: {cause}"),
     }
 }
 
 /// Judges the outcomes of `job` at its sender and its receiver.
 pub(crate) fn outcomes(tag: Tag, job: Job, outcomes: [Option<Outcome>; 2], excused: bool) {
     let received = |received| Some(Outcome::Done { received });
-    let expected = match (job.transfer_kind, job.matched) {
+    let expected = match (job.kind, job.matched) {
         (TransferKind::Get, None) => [Some(Outcome::Failed(Errno::ENODATA, Health::RemoteError)), None],
         (TransferKind::Get, Some(len)) => [received(len), received(0)],
         (_, matched) => [received(0), matched.and_then(received)],

@@ -32,7 +32,7 @@ pub(super) enum State {
     Gone,
 }
 
-pub(super) enum Packet {
+pub(crate) enum Packet {
     /// An event that arises on this node.
     Local(CmEvent<'static>),
     Request(Vec<u8>),
@@ -45,7 +45,7 @@ pub(super) enum Packet {
 
 impl Packet {
     /// The event that it raises. A request goes to the listener instead.
-    pub(super) fn event(&self) -> Result<CmEvent<'_>, &[u8]> {
+    pub(crate) fn event(&self) -> Result<CmEvent<'_>, &[u8]> {
         Ok(match self {
             Self::Request(data) => return Err(data),
             Self::Local(event) => *event,
@@ -85,6 +85,9 @@ impl Net {
     }
 
     pub(crate) fn resolve_address(&mut self, id: SocketId, limit: Seconds) {
+        if self.machines[self.sockets[id].node].power == Power::Off {
+            return self.abandon(id);
+        }
         if self.cut_until(id) <= self.now && self.machines[self.peer_of(id)].power != Power::Off {
             return self.deliver(id, Packet::Local(CmEvent::AddressResolved));
         }
@@ -128,9 +131,24 @@ impl Net {
         self.tell_far(id, Packet::Reject(reason, padded(data, REJECT_DATA)));
     }
 
-    /// `rdma_notify`: data has come, so the dialler must be ready.
+    /// `rdma_notify`: data has come, so the active side must be ready.
     pub(crate) fn notify(&mut self, id: SocketId) {
         self.deliver(id, Packet::Ready);
+    }
+
+    /// Refuses a request for which nothing listens.
+    pub(crate) fn refuse_unheard(&mut self, id: SocketId) {
+        if self.is_live(id) {
+            self.refuse(id, REJECT_NO_LISTENER, &[]);
+        }
+    }
+
+    /// `rdma_disconnect`.
+    pub(crate) fn disconnect(&mut self, id: SocketId) {
+        if self.sockets[id].state == State::Connected {
+            self.sockets[id].state = State::Ended;
+            self.tell_far(id, Packet::Disconnect);
+        }
     }
 
     /// Disconnects, or gives up the handshake, and destroys the id.
@@ -148,7 +166,12 @@ impl Net {
     pub(crate) fn abandon(&mut self, id: SocketId) {
         let socket = &mut self.sockets[id];
         socket.state = State::Gone;
-        socket.queue_pair.take().inspect(|queue_pair| queue_pair.borrow_mut().destroy());
+        if socket.adopted {
+            self.fail_queue_pair(id);
+            self.touch(id);
+        } else {
+            socket.queue_pair.take().inspect(|queue_pair| queue_pair.borrow_mut().destroy());
+        }
     }
 
     /// Handles the socket's next packet, and returns it if the driver must hear of it.

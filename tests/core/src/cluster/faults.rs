@@ -11,8 +11,9 @@ use super::{
     Cluster,
 };
 use crate::{
-    raw::{kind::CONNREQ, Pen},
-    report::note,
+    platform::Markers,
+    raw::{kind::CONNREQ, Encoder},
+    report::{note, require},
     Call,
 };
 
@@ -24,11 +25,24 @@ const IMPOSTOR_PERIOD: Micros = 3 * SECOND;
 pub enum Fault {
     /// LNet keeps deliveries, and then answers them in any order. This excuses nothing.
     Park,
-    /// The pools are empty and cannot grow. This excuses nothing.
+    /// The pools cannot grow. This excuses nothing.
     ExhaustPools,
-    /// The core's allocations fail.
-    NoMemory,
-    /// On each connection, this call fails after so many have succeeded.
+    /// What grows the pools sleeps. This excuses nothing.
+    SlowRefill,
+    /// Deregistering an MR sleeps.
+    SlowDereg,
+    /// So many of 1,000 allocations fail.
+    NoMemory(u64),
+    /// LNet holds its configuration lock until the messages that it has sent are back. Deliveries,
+    /// and the finalizing of received messages, wait for that lock.
+    Reconfigure,
+    /// LNet fails each delivery.
+    RefuseDeliveries,
+    /// This becomes of the markers of each drain.
+    Markers(Markers),
+    /// One connection gets an event that means nothing to it. This excuses nothing.
+    UnknownEvent,
+    /// This call fails after so many have succeeded, and again for each new connection.
     FailCall(Call, u32),
     /// One connection gets this event.
     Stray(CmEvent<'static>),
@@ -64,7 +78,7 @@ impl Cluster {
         let until = self.net.now + lasting;
         self.net.schedule(lasting, Event::End(node, fault));
         match fault {
-            Fault::Park | Fault::ExhaustPools => {}
+            Fault::Park | Fault::ExhaustPools | Fault::SlowRefill | Fault::UnknownEvent => {}
             // The victim's other peers must not notice.
             Fault::Impostor(claimed) => self.net.machines[claimed].disturbed = true,
             _ => self.net.machines[node].disturbed = true,
@@ -72,7 +86,15 @@ impl Cluster {
         let machine = &mut self.net.machines[node];
         match fault {
             Fault::Park => self.nodes[node].host.parking = true,
-            Fault::NoMemory => self.nodes[node].out_of_memory = true,
+            Fault::Reconfigure => {
+                let host = &mut self.nodes[node].host;
+                host.reconfigure();
+                host.patience *= 2;
+            }
+            Fault::SlowDereg => {
+                self.nodes[node].host.patience += lasting / 1000;
+                self.act(node, |driver, env| driver.suffer(env, fault, Some(lasting)));
+            }
             Fault::Stall => {
                 machine.stalled_until = machine.stalled_until.max(until);
                 self.nodes[node].host.patience += lasting / 1000;
@@ -94,42 +116,57 @@ impl Cluster {
             Fault::Crash => {
                 machine.power = Power::Off;
                 self.net.live_sockets(node).into_iter().for_each(|id| self.net.abandon(id));
-                self.nodes[node].host.ledger.write_off();
-                self.reload(node);
+                // This driver's tasks cannot be killed, so it stops unheard.
+                if self.nodes[node].driver.as_rust().is_some() {
+                    self.act(node, |driver, env| driver.stop(env));
+                } else {
+                    self.nodes[node].host.ledger.write_off();
+                    self.reload(node);
+                }
             }
             Fault::Restart if machine.power == Power::On => {
                 machine.power = Power::Stopping;
                 self.act(node, |driver, env| driver.stop(env));
             }
             Fault::Impostor(claimed) => self.impersonate(node, claimed, until),
-            _ => self.act(node, |driver, env| driver.suffer(env, fault, true)),
+            _ => self.act(node, |driver, env| driver.suffer(env, fault, Some(lasting))),
         }
     }
 
     pub(super) fn end(&mut self, node: usize, fault: Fault) {
         note!("{fault:?} is over");
+        let driver = &self.nodes[node].driver;
+        let (platform, is_stopped) = (driver.as_rust().map(|rust| &rust.platform), driver.is_stopped());
+        let is_removing = platform.is_some_and(|it| it.conditions().device.is_none() && it.has_listener());
         let machine = &mut self.net.machines[node];
         match (fault, machine.power) {
             (Fault::Park, _) => {
                 self.nodes[node].host.parking = false;
                 self.net.schedule(0, Event::Unpark(node));
             }
-            (Fault::NoMemory, _) => self.nodes[node].out_of_memory = false,
             (Fault::LoseReady, _) => machine.loses_ready = false,
-            (Fault::Crash, Power::Off) => machine.power = Power::On,
-            (Fault::Restart, Power::Stopping) if self.nodes[node].driver.is_empty() => {
+            (Fault::Crash, Power::Off) if platform.is_none() => machine.power = Power::On,
+            (Fault::Crash, Power::Off) | (Fault::Restart, Power::Stopping) if is_stopped => {
                 machine.power = Power::On;
                 self.nodes[node].check_released();
                 self.reload(node);
             }
-            (Fault::Restart, Power::Stopping) => self.net.schedule(SECOND, Event::End(node, fault)),
-            _ => self.act(node, |driver, env| driver.suffer(env, fault, false)),
+            (Fault::Crash, Power::Off) | (Fault::Restart, Power::Stopping) => {
+                self.net.schedule(SECOND, Event::End(node, fault));
+            }
+            (Fault::RemoveDevice, _) if is_removing => self.net.schedule(SECOND, Event::End(node, fault)),
+            (Fault::RemoveDevice, _) => {
+                let gone = platform.filter(|it| it.conditions().device.is_none());
+                require!(gone.is_none_or(|it| it.nic.borrow().census() == [0; 3]), "a removed device was still in use");
+                self.act(node, |driver, env| driver.suffer(env, fault, None));
+            }
+            _ => self.act(node, |driver, env| driver.suffer(env, fault, None)),
         }
     }
 
     pub(super) fn impersonate(&mut self, node: usize, claimed: usize, until: Micros) {
-        let pen = Pen::new(endpoint(claimed, u64::MAX), endpoint(node, 0));
-        self.net.call(node, claimed, &pen.private_data(CONNREQ, 1, 256, 4096));
+        let encoder = Encoder::new(endpoint(claimed, u64::MAX), endpoint(node, 0));
+        self.net.call(node, claimed, &encoder.private_data(CONNREQ, 1, 256, 4096));
         if self.net.now + IMPOSTOR_PERIOD < until {
             self.net.schedule(IMPOSTOR_PERIOD, Event::Impostor { node, claimed, until });
         }

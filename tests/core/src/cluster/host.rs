@@ -24,13 +24,15 @@ pub(crate) struct Host {
     pub(super) patience: u64,
     /// Its jobs that have not been judged, and where they went.
     pub(super) jobs: BTreeMap<Tag, (usize, Job)>,
+    /// The messages that a change of configuration waits for, with the configuration lock held.
+    awaited: Vec<Tag>,
     lent_at: BTreeMap<Tag, Instant>,
     next_tag: Tag,
     rng: Rng,
 }
 
 impl Host {
-    pub(super) fn new(node: usize, patience: u64, rng: Rng) -> Self {
+    pub(crate) fn new(node: usize, patience: u64, rng: Rng) -> Self {
         Self {
             ledger: Ledger::default(),
             parking: false,
@@ -38,6 +40,7 @@ impl Host {
             resends: 0,
             patience,
             jobs: BTreeMap::new(),
+            awaited: Vec::new(),
             lent_at: BTreeMap::new(),
             next_tag: (node as Tag + 1) * 100_000,
             rng,
@@ -58,7 +61,7 @@ impl Host {
     }
 
     /// The buffer for a new job.
-    pub(super) fn start(&mut self, to: usize, job: Job, now: Instant) -> Message {
+    pub(crate) fn start(&mut self, to: usize, job: Job, now: Instant) -> Message {
         let (tag, layout) = (self.next_tag, self.next_layout(job.len));
         self.next_tag += 1;
         note!("sends {tag} to node {to}: {job:?}, {layout:?}");
@@ -76,12 +79,22 @@ impl Host {
 
     pub(crate) fn finalize(&mut self, message: Message, outcome: Outcome, now: Instant) {
         let waited = self.lent_at.remove(&message.tag).map_or(0, |since| now.millis_since(since));
+        self.awaited.retain(|tag| *tag != message.tag);
         self.ledger.finalize(message, outcome);
         require!(waited <= self.patience, "a message outlived its deadline");
     }
 
+    /// Takes the configuration lock until every message that it has sent so far is back.
+    pub(super) fn reconfigure(&mut self) {
+        self.awaited = self.ledger.outstanding().filter(|tag| self.jobs.contains_key(tag)).collect();
+    }
+
+    pub(crate) fn is_reconfiguring(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
     /// The job to send again, now that the one with `tag` has ended.
-    pub(super) fn resend(&mut self, tag: Tag, outcome: Outcome) -> Option<(usize, Job)> {
+    pub(crate) fn resend(&mut self, tag: Tag, outcome: Outcome) -> Option<(usize, Job)> {
         let job = *self.jobs.get(&tag).filter(|_| matches!(outcome, Outcome::Failed(..)))?;
         self.resends = self.resends.checked_sub(1)?;
         Some(job)

@@ -5,32 +5,38 @@
 mod cm;
 mod faults;
 mod host;
-mod native;
 mod net;
+mod rust;
 
 pub use faults::Fault;
 pub(crate) use host::Host;
 pub use net::{Micros, SECOND};
-pub(crate) use net::{Net, SocketId};
+pub(crate) use {cm::Packet, net::{Net, SocketId}};
+pub use rust::value;
 
-use std::{fmt, mem};
+use std::{collections::BTreeMap, fmt, mem, rc::Rc};
 
+use driver::Ni;
 use proto::{wire::Endpoint, TransferKind, CmEvent, Nid, Outcome};
 
 use crate::{
     check::verdicts,
     lustre::{Lustre, Setup},
-    report::{note, require, set_scene},
+    platform::{Platform, SimUlp},
+    report::{flag, note, require, set_scene},
     verbs::Queue,
-    Config, Heap, Job, Layout, Message, Profile, Rng, Tag,
+    Config, Job, Layout, Message, Profile, Rng, Tag,
 };
-use native::Native;
+use rust::RustNode;
 use net::{Activity, Event, Power};
 
 /// More events than any seed's run needs.
 const LIVELOCK: u32 = 300_000;
 /// Longer than any fault and the deadlines after it.
 const HANG: Micros = 600 * SECOND;
+
+/// The milliseconds that a close may take, if its markers are lost.
+const CLOSING: u64 = 4000;
 
 /// What a node runs.
 #[derive(Clone, Copy, Debug)]
@@ -75,30 +81,33 @@ pub(crate) struct Env<'a> {
 
 /// A node's network driver.
 pub(crate) trait Driver {
-    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, transfer_kind: TransferKind);
-    /// A connection request has come.
-    fn call(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]);
-    fn cm_event(&mut self, env: &mut Env<'_>, id: SocketId, event: CmEvent<'_>);
+    fn as_rust(&self) -> Option<&RustNode> {
+        None
+    }
+
+    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, kind: TransferKind);
+    /// The connection manager has a request or an event.
+    fn packet(&mut self, env: &mut Env<'_>, id: SocketId, packet: Packet);
     fn poll(&mut self, env: &mut Env<'_>, id: SocketId, queue: Queue);
     fn work(&mut self, env: &mut Env<'_>, id: SocketId);
     /// Answers one parked delivery, if there is one.
     fn unpark(&mut self, env: &mut Env<'_>) -> bool;
-    /// Begins or ends a fault, if it is one that this driver can have.
-    fn suffer(&mut self, env: &mut Env<'_>, fault: Fault, begins: bool);
+    /// Begins a fault that is `lasting`, or ends one, if it is one that this driver can have.
+    fn suffer(&mut self, env: &mut Env<'_>, fault: Fault, lasting: Option<Micros>);
     /// Closes everything, and refuses new connections.
     fn stop(&mut self, env: &mut Env<'_>);
 
     /// Whether every connection is up, with nothing under way.
     fn is_idle(&self) -> bool;
-    /// Whether it has no connection and no delivery left.
-    fn is_empty(&self) -> bool;
-    /// Checks an idle connection, and returns its depth, the credits held and those owed.
-    fn credits_at_rest(&mut self, id: SocketId) -> Option<[u8; 3]>;
+    /// Whether a stop has ended.
+    fn is_stopped(&self) -> bool;
+    /// Checks its idle connections, and returns the depth of each, the credits held and those owed.
+    fn credits_at_rest(&self) -> Vec<(SocketId, [u8; 3])>;
     fn check_released(&self);
 }
 
 /// The interface of `node`. The releases' two tie-breaks rank these NIDs in opposite orders.
-pub(crate) fn endpoint(node: usize, incarnation: u64) -> Endpoint {
+pub fn endpoint(node: usize, incarnation: u64) -> Endpoint {
     Endpoint { nid: Nid(0x0005_0000_0a00_00fe + 0xff * node as u64), incarnation }
 }
 
@@ -106,22 +115,23 @@ struct Node {
     software: Software,
     driver: Box<dyn Driver>,
     host: Host,
-    out_of_memory: bool,
 }
 
 impl Node {
     fn check_released(&self) {
-        require!(self.driver.is_empty(), "a connection leaked");
+        require!(self.driver.is_stopped(), "a connection leaked");
         self.host.ledger.check_idle();
         self.driver.check_released();
     }
 }
 
-fn load(software: Software, node: usize, rng: &mut Rng) -> Box<dyn Driver> {
-    let local = endpoint(node, (rng.bits() >> 12) | 1);
+fn load(software: Software, node: usize, env: &mut Env<'_>) -> Box<dyn Driver> {
     match software {
-        Software::Rust(config) => Box::new(Native::new(node, config.endpoint(local), config)),
-        Software::Lustre(setup) => Box::new(Lustre::new(node, local, setup)),
+        Software::Rust(config) => Box::new(RustNode::new(node, &config, env)),
+        Software::Lustre(setup) => {
+            let local = endpoint(node, (env.net.rng.bits() >> 12) | 1);
+            Box::new(Lustre::new(node, local, setup))
+        }
     }
 }
 
@@ -129,35 +139,31 @@ fn load(software: Software, node: usize, rng: &mut Rng) -> Box<dyn Driver> {
 pub struct Cluster {
     net: Net,
     nodes: Vec<Node>,
-    /// The events so far, and how many of them were runs of a connection's worker.
+    /// The events so far.
     pub(crate) events: u32,
-    pub(crate) wakes: u32,
     pub(crate) event_limit: u32,
 }
 
 impl Cluster {
     /// A cluster with no connections yet.
     pub fn new(seed: u64, software: &[Software]) -> Self {
-        let mut rng = Rng(seed);
+        let mut net = Net::new(Rng(seed), software.len());
         let node = |(node, &software)| {
             set_scene(0, node);
             note!("runs {software}");
             let patience = match software {
                 // The deadline of a PUT starts again at its PUT_ACK.
-                Software::Rust(config) => 2000 * u64::from(config.cx.timeout.0) + 1000,
+                Software::Rust(config) => 2000 * u64::from(config.cx.timeout.0) + CLOSING,
                 Software::Lustre(_) => HANG / 1000,
             };
-            let host = Host::new(node, patience, Rng(rng.bits()));
-            Node { software, driver: load(software, node, &mut rng), host, out_of_memory: false }
+            let mut host = Host::new(node, patience, Rng(net.rng.bits()));
+            let driver = load(software, node, &mut Env { net: &mut net, host: &mut host });
+            Node { software, driver, host }
         };
         let nodes = software.iter().enumerate().map(node).collect();
-        Self {
-            net: Net::new(rng, software.len()),
-            nodes,
-            events: 0,
-            wakes: 0,
-            event_limit: LIVELOCK,
-        }
+        let mut cluster = Self { net, nodes, events: 0, event_limit: LIVELOCK };
+        (0..software.len()).for_each(|node| cluster.arrange_turn(node));
+        cluster
     }
 
     /// The time.
@@ -175,12 +181,60 @@ impl Cluster {
         self.nodes[node].host.resends = resends;
     }
 
-    /// Starts a job.
+    /// Starts a job, and lets the driver take it.
     pub fn send(&mut self, from: usize, to: usize, job: Job) -> Tag {
+        let tag = self.start(from, to, job);
+        self.finish_calls(from);
+        tag
+    }
+
+    /// Sends a message from a node of this driver to a NID that no node has.
+    pub fn send_astray(&mut self, from: usize, to: Nid) -> Tag {
+        let tag = self.act(from, |driver, env| {
+            let message = env.host.start(from, Job::immediate(0), env.net.clock());
+            let tag = message.tag;
+            env.host.jobs.remove(&tag);
+            driver.as_rust().expect("it runs Lustre").send_to(env, to, message, TransferKind::Immediate);
+            tag
+        });
+        self.finish_calls(from);
+        tag
+    }
+
+    /// What a node of this driver runs on.
+    pub fn platform(&self, node: usize) -> Rc<Platform> {
+        self.rust(node).platform.clone()
+    }
+
+    /// Reads one of its files in debugfs.
+    pub fn debugfs(&mut self, node: usize, name: &str) -> String {
+        self.act(node, |driver, env| {
+            let rust = driver.as_rust().expect("it runs Lustre");
+            rust.enter(env, || rust.debugfs(name))
+        })
+    }
+
+    /// Calls its NI, as an administrator.
+    pub fn with_ni<R>(&mut self, node: usize, call: impl FnOnce(&Ni<SimUlp>) -> R) -> R {
+        self.act(node, |driver, env| {
+            let rust = driver.as_rust().expect("it runs Lustre");
+            rust.enter(env, || call(&rust.ni().expect("it has stopped")))
+        })
+    }
+
+    fn rust(&self, node: usize) -> &RustNode {
+        self.nodes[node].driver.as_rust().expect("it runs Lustre")
+    }
+
+    fn finish_calls(&mut self, node: usize) {
+        self.act(node, |driver, env| driver.as_rust().into_iter().for_each(|it| it.finish_calls(env)));
+    }
+
+    fn start(&mut self, from: usize, to: usize, job: Job) -> Tag {
         self.act(from, |driver, env| {
             let message = env.host.start(to, job, env.net.clock());
             let tag = message.tag;
-            driver.send(env, to, message, job.transfer_kind);
+            driver.send(env, to, message, job.kind);
             tag
         })
     }
@@ -194,6 +248,7 @@ impl Cluster {
     pub fn inject(&mut self, node: usize, fault: Fault, lasting: Micros) {
         set_scene(self.net.now, node);
         self.begin(node, fault, lasting);
+        self.finish_calls(node);
     }
 
     /// Begins a fault after `delay`.
@@ -229,6 +284,10 @@ impl Cluster {
         let idle = |node: &Node| node.host.ledger.is_idle() && node.driver.is_idle();
         while !(self.net.is_quiet() && self.nodes.iter().all(idle)) {
             if !self.step(limit) {
+                for (node, rust) in self.nodes.iter().enumerate().filter_map(|(node, it)| Some((node, it.driver.as_rust()?))) {
+                    set_scene(self.net.now, node);
+                    rust.platform.kernel.tasks().iter().for_each(|task| flag(format!("hang: {task}")));
+                }
                 self.nodes.iter().for_each(|node| node.host.ledger.check_idle());
                 panic!("the cluster never comes to rest");
             }
@@ -275,29 +334,35 @@ impl Cluster {
         }
     }
 
-    fn check_credits(&mut self) {
-        for (id, socket) in self.net.sockets.iter().enumerate() {
-            let Some([depth, held, _]) = self.nodes[socket.node].driver.credits_at_rest(id) else {
-                continue;
-            };
-            let far =
-                socket.far.and_then(|far| self.nodes[socket.peer].driver.credits_at_rest(far));
-            let adds_up = far.is_some_and(|[same, _, owed]| same == depth && held + owed == depth);
+    fn check_credits(&self) {
+        let ends: BTreeMap<_, _> = self.nodes.iter().flat_map(|node| node.driver.credits_at_rest()).collect();
+        for (id, [depth, held, _]) in &ends {
+            let far = self.net.sockets[*id].far.and_then(|far| ends.get(&far));
+            let adds_up = far.is_some_and(|[same, _, owed]| same == depth && held + owed == *depth);
             require!(adds_up, "the credits of a connection's two ends do not add up");
         }
     }
 
     fn reload(&mut self, node: usize) {
-        self.nodes[node].driver = load(self.nodes[node].software, node, &mut self.net.rng);
+        let Node { software, driver, host } = &mut self.nodes[node];
+        *driver = load(*software, node, &mut Env { net: &mut self.net, host });
+        self.arrange_turn(node);
     }
 
     fn act<R>(&mut self, node: usize, act: impl FnOnce(&mut dyn Driver, &mut Env<'_>) -> R) -> R {
         set_scene(self.net.now, node);
-        let Node { driver, host, out_of_memory, .. } = &mut self.nodes[node];
-        Heap::allow(if *out_of_memory { 0 } else { usize::MAX });
+        let Node { driver, host, .. } = &mut self.nodes[node];
         let result = act(&mut **driver, &mut Env { net: &mut self.net, host });
-        Heap::allow(usize::MAX);
+        self.arrange_turn(node);
         result
+    }
+
+    /// Lets the tasks of `node` run when they can. Call this after a change to its platform.
+    pub fn arrange_turn(&mut self, node: usize) {
+        let kernel = self.nodes[node].driver.as_rust().map(|rust| &rust.platform.kernel);
+        if let Some(at) = kernel.and_then(|kernel| kernel.next_turn()) {
+            self.net.arrange_turn(node, at);
+        }
     }
 
     /// Handles the next event, unless it comes after `limit`.
@@ -312,10 +377,24 @@ impl Cluster {
             Event::Send { from, to, job } => {
                 let machine = &self.net.machines[from];
                 if machine.power == Power::On && machine.stalled_until <= self.net.now {
-                    self.send(from, to, job);
+                    self.start(from, to, job);
                 }
             }
-            Event::Begin(node, fault, lasting) => self.inject(node, fault, lasting),
+            Event::Turn(node) => {
+                if self.net.begin_turn(node) {
+                    let steps = self.net.rng.pick(&[1, 4, 16, 64]);
+                    self.act(node, |driver, env| driver.as_rust().into_iter().for_each(|it| it.run(env, steps)));
+                }
+            }
+            Event::Alarm(node, at) => {
+                if self.net.ring(node, at) {
+                    self.arrange_turn(node);
+                }
+            }
+            Event::Begin(node, fault, lasting) => {
+                set_scene(self.net.now, node);
+                self.begin(node, fault, lasting);
+            }
             Event::End(node, fault) => {
                 set_scene(self.net.now, node);
                 self.end(node, fault);
@@ -335,23 +414,19 @@ impl Cluster {
         if !self.net.begin(id, activity) {
             return;
         }
-        self.wakes += u32::from(activity == Activity::Work);
         self.act(self.net.sockets[id].node, |driver, env| match activity {
             Activity::Execute => env.net.execute(id),
             Activity::PollSend => driver.poll(env, id, Queue::Send),
             Activity::PollReceive => driver.poll(env, id, Queue::Receive),
             Activity::Work => driver.work(env, id),
-            Activity::Manage => match env.net.next_packet(id).as_ref().map(cm::Packet::event) {
-                Some(Ok(event)) => {
-                    note!("#{id}: {}", describe(event));
-                    driver.cm_event(env, id, event);
+            Activity::Manage => {
+                let Some(packet) = env.net.next_packet(id) else { return };
+                match packet.event() {
+                    Ok(event) => note!("#{id}: {}", describe(event)),
+                    Err(_) => note!("#{id}: node {} asks for a connection", env.net.peer_of(id)),
                 }
-                Some(Err(request)) => {
-                    note!("#{id}: node {} asks for a connection", env.net.peer_of(id));
-                    driver.call(env, id, request);
-                }
-                None => {}
-            },
+                driver.packet(env, id, packet);
+            }
         });
         self.net.touch(id);
     }

@@ -5,13 +5,14 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     mem,
+    net::Ipv4Addr,
 };
 
 use proto::Instant;
 
 use super::{
     cm::{Packet, State},
-    Fault,
+    endpoint, Fault,
 };
 use crate::{
     verbs::{Progress, Queue, QueuePair, Response, Shared},
@@ -45,6 +46,10 @@ pub(super) enum Event {
     Activity(SocketId, Activity),
     /// The worker is due, unless it has been asked for another time since.
     Timer(SocketId, Instant),
+    /// The tasks of a node get a turn.
+    Turn(usize),
+    /// One of them can run, unless the node has asked for another time since.
+    Alarm(usize, Micros),
     Packet(SocketId, Packet),
     Send {
         from: usize,
@@ -59,6 +64,12 @@ pub(super) enum Event {
         claimed: usize,
         until: Micros,
     },
+}
+
+impl Event {
+    fn is_timer(&self) -> bool {
+        matches!(self, Self::Timer(..) | Self::Alarm(..))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,6 +90,8 @@ pub(super) struct Machine {
     pub(super) calls: Vec<Micros>,
     /// The longest delay of each activity. Uneven ones let one fall far behind the others.
     pace: [u32; ACTIVITIES],
+    has_turn: bool,
+    alarm: Micros,
 }
 
 pub(super) struct Socket {
@@ -88,6 +101,11 @@ pub(super) struct Socket {
     pub(super) state: State,
     pub(super) inbox: VecDeque<Packet>,
     pub(super) queue_pair: Option<Shared<QueuePair>>,
+    /// Whether its driver destroys the queue pair itself, after draining it.
+    pub(super) adopted: bool,
+    /// Whether its driver is handling a packet.
+    handling: bool,
+    port: u16,
     scheduled: [bool; ACTIVITIES],
     due: Instant,
 }
@@ -103,7 +121,7 @@ pub(crate) struct Net {
 }
 
 impl Net {
-    pub(super) fn new(mut rng: Rng, nodes: usize) -> Self {
+    pub(crate) fn new(mut rng: Rng, nodes: usize) -> Self {
         let machine = |_| Machine {
             power: Power::On,
             stalled_until: 0,
@@ -111,6 +129,8 @@ impl Net {
             loses_ready: false,
             disturbed: false,
             calls: Vec::new(),
+            has_turn: false,
+            alarm: Micros::MAX,
             pace: [(); ACTIVITIES].map(|()| rng.pick(&[2, 20, 200, 2000])),
         };
         let machines = (0..nodes).map(machine).collect();
@@ -128,6 +148,72 @@ impl Net {
     /// The time as the nodes read it.
     pub(crate) fn clock(&self) -> Instant {
         Instant(CONTEXT.now.0 + self.now / 1000)
+    }
+
+    /// The time as their kernels keep it.
+    pub(super) fn kernel_time(&self) -> Micros {
+        CONTEXT.now.0 * 1000 + self.now
+    }
+
+    /// The node that has `address`.
+    pub(crate) fn node_at(&self, address: Ipv4Addr) -> Option<usize> {
+        let bits = |node| endpoint(node, 0).nid.address().to_bits();
+        let node = (address.to_bits().checked_sub(bits(0))? / (bits(1) - bits(0))) as usize;
+        (node < self.machines.len() && bits(node) == address.to_bits()).then_some(node)
+    }
+
+    pub(crate) fn adopt(&mut self, id: SocketId) {
+        self.sockets[id].adopted = true;
+    }
+
+    pub(crate) fn set_port(&mut self, id: SocketId, port: u16) {
+        self.sockets[id].port = port;
+    }
+
+    pub(crate) fn remote_port(&self, id: SocketId) -> u16 {
+        self.sockets[self.sockets[id].far.unwrap_or(id)].port
+    }
+
+    pub(crate) fn set_queue_pair(&mut self, id: SocketId, queue_pair: Option<Shared<QueuePair>>) {
+        self.sockets[id].queue_pair = queue_pair;
+    }
+
+    pub(crate) fn set_handling(&mut self, id: SocketId, handling: bool) {
+        self.sockets[id].handling = handling;
+        self.touch(id);
+    }
+
+    /// Whether the connection manager still knows the socket.
+    pub(crate) fn is_live(&self, id: SocketId) -> bool {
+        self.sockets[id].state != State::Gone
+    }
+
+    /// Gives the tasks of `node` a turn once its kernel's clock shows `at`.
+    pub(super) fn arrange_turn(&mut self, node: usize, at: Micros) {
+        let (wait, machine) = (at.saturating_sub(self.kernel_time()), &mut self.machines[node]);
+        if wait > 0 && at < machine.alarm {
+            machine.alarm = at;
+            self.schedule(wait, Event::Alarm(node, at));
+        } else if wait == 0 && !mem::replace(&mut machine.has_turn, true) {
+            let delay = self.rng.below(machine.pace[Activity::Work as usize]);
+            self.schedule(1 + Micros::from(delay), Event::Turn(node));
+        }
+    }
+
+    /// Returns whether the alarm is still the node's.
+    pub(super) fn ring(&mut self, node: usize, at: Micros) -> bool {
+        let alarm = &mut self.machines[node].alarm;
+        (*alarm == at).then(|| *alarm = Micros::MAX).is_some()
+    }
+
+    /// Starts a turn, or puts it off and returns false.
+    pub(super) fn begin_turn(&mut self, node: usize) -> bool {
+        let stall = self.machines[node].stalled_until.saturating_sub(self.now);
+        if stall > 0 {
+            self.schedule(stall, Event::Turn(node));
+        }
+        self.machines[node].has_turn = stall > 0;
+        stall == 0
     }
 
     /// Whether a fault excuses failures between these nodes.
@@ -148,6 +234,9 @@ impl Net {
             state: State::Idle,
             inbox: VecDeque::new(),
             queue_pair: None,
+            adopted: false,
+            handling: false,
+            port: 1023,
             scheduled: [false; ACTIVITIES],
             due: Instant::NEVER,
         });
@@ -156,7 +245,7 @@ impl Net {
 
     pub(super) fn schedule(&mut self, delay: Micros, event: Event) {
         self.serial += 1;
-        self.timers += usize::from(matches!(event, Event::Timer(..)));
+        self.timers += usize::from(event.is_timer());
         self.events.insert((self.now + delay, self.serial), event);
     }
 
@@ -164,7 +253,7 @@ impl Net {
     pub(super) fn next_event(&mut self, limit: Micros) -> Option<Event> {
         let ((at, _), event) =
             self.events.first_entry().filter(|entry| entry.key().0 <= limit)?.remove_entry();
-        self.timers -= usize::from(matches!(event, Event::Timer(..)));
+        self.timers -= usize::from(event.is_timer());
         self.now = at;
         Some(event)
     }
@@ -209,7 +298,7 @@ impl Net {
             (Activity::Execute, has(QueuePair::has_work)),
             (Activity::PollSend, has(|qp| qp.has_completion(Queue::Send))),
             (Activity::PollReceive, has(|qp| qp.has_completion(Queue::Receive))),
-            (Activity::Manage, !socket.inbox.is_empty()),
+            (Activity::Manage, !socket.inbox.is_empty() && !socket.handling),
         ];
         drop(queue_pair);
         for (activity, wanted) in wanted {

@@ -8,10 +8,11 @@ use proto::{
 };
 
 use crate::{
+    allow_allocations,
     lustre::wire,
-    raw::{field, kind::*, Pen, INVITATION},
+    raw::{field, kind::*, Encoder, INVITATION},
     verbs::{Queue, Remote, Response},
-    Call, Config, End, Heap, Job, Layout, Profile, Tag, A, B,
+    Call, Config, End, Job, Layout, Profile, Tag, A, B,
 };
 
 /// More steps than a connection needs without new input.
@@ -31,9 +32,9 @@ pub struct Reach {
 }
 
 /// The input, read as choices. Past its end every choice is the first.
-struct Tape<'a>(&'a [u8]);
+struct Input<'a>(&'a [u8]);
 
-impl Tape<'_> {
+impl Input<'_> {
     fn byte(&mut self) -> u8 {
         let (first, rest) = self.0.split_first().unwrap_or((&0, &[]));
         self.0 = rest;
@@ -54,10 +55,10 @@ impl Tape<'_> {
     }
 
     fn job(&mut self) -> Job {
-        let (transfer_kind, len) =
+        let (kind, len) =
             (self.pick(&[TransferKind::Put, TransferKind::Get, TransferKind::Immediate]), self.len());
         let other = Some(self.len());
-        Job { transfer_kind, len, matched: self.pick(&[Some(len), Some(len), Some(len), other, None]) }
+        Job { kind, len, matched: self.pick(&[Some(len), Some(len), Some(len), other, None]) }
     }
 
     /// Now and then, changes a byte or the length.
@@ -119,66 +120,66 @@ impl Remote for Adversary {
 }
 
 struct Run<'a> {
-    tape: Tape<'a>,
+    input: Input<'a>,
     end: End,
-    pen: Pen,
+    encoder: Encoder,
     peer: Adversary,
-    /// What the peer accepts with, if this end dials.
+    /// What the peer accepts with, if this end connects.
     acceptance: Vec<u8>,
     tags: Vec<Tag>,
 }
 
 /// Drives a connection as `bytes` say, closes it, and checks that everything comes back.
 pub fn connection(bytes: &[u8]) -> Reach {
-    let mut run = Run::new(Tape(bytes));
-    while !run.tape.0.is_empty() {
+    let mut run = Run::new(Input(bytes));
+    while !run.input.0.is_empty() {
         run.step();
     }
-    Heap::allow(usize::MAX);
+    allow_allocations(u64::MAX);
     run.end.core.close(Cause::Requested);
     run.settle();
     while run.end.unpark(0) {}
     run.end.check_idle();
     assert!(run.end.cause.is_some_and(|cause| !cause.to_string().is_empty()), "it never closed");
-    assert_eq!(run.end.link().nic().census()[..2], [0, 0], "a queue pair or a mapping leaked");
+    assert_eq!(run.end.ops().nic().census()[..2], [0, 0], "a queue pair or a mapping leaked");
     let succeeded = |tag: &&Tag| matches!(run.end.outcome(**tag), Some(Outcome::Done { .. }));
     let successes = run.tags.iter().filter(succeeded).count();
     let (established, writes) = (run.end.agreement.is_some(), run.peer.writes);
-    let remote_invalidations = run.end.link().nic().remote_invalidations;
+    let remote_invalidations = run.end.ops().nic().remote_invalidations;
     Reach { established, successes, writes, remote_invalidations }
 }
 
 impl<'a> Run<'a> {
-    fn new(mut tape: Tape<'a>) -> Self {
-        let version = tape.pick(&[Version::V2, Version::V2, Version::V2, Version::V1]);
-        let depth = if version == Version::V1 { 8 } else { tape.pick(&[8, 1, 2, 3]) };
+    fn new(mut input: Input<'a>) -> Self {
+        let version = input.pick(&[Version::V2, Version::V2, Version::V2, Version::V1]);
+        let depth = if version == Version::V1 { 8 } else { input.pick(&[8, 1, 2, 3]) };
         let mut config =
-            Config { version, profile: tape.pick(&Profile::ALL), ..Config::depth(depth) };
-        config.settings.concurrent_sends = tape.pick(&[8, 1, 2]);
-        config.profile.real_limit = tape.rarely().then(|| tape.pick(&[5, 9, 15]));
-        (config.cx.max_sge, config.cx.checksum) = (tape.pick(&[2, 1, 30]), tape.rarely());
+            Config { version, profile: input.pick(&Profile::ALL), ..Config::depth(depth) };
+        config.settings.concurrent_sends = input.pick(&[8, 1, 2]);
+        config.profile.real_limit = input.rarely().then(|| input.pick(&[5, 9, 15]));
+        (config.cx.max_sge, config.cx.checksum) = (input.pick(&[2, 1, 30]), input.rarely());
         config.fmr =
-            tape.pick(&[None, Some(FmrPolicy { size: 3, flush_trigger: 2, caches: true })]);
+            input.pick(&[None, Some(FmrPolicy { size: 3, flush_trigger: 2, caches: true })]);
 
-        let attempts = tape.pick(&[false, true]);
-        let (theirs, ours) = if attempts { (B, A) } else { (A, B) };
-        config.invites = tape.pick(&[true, true, false]);
-        let source = Config { invites: tape.pick(&[true, true, false]), ..config }.endpoint(theirs);
+        let connects = input.pick(&[false, true]);
+        let (theirs, ours) = if connects { (B, A) } else { (A, B) };
+        config.invites = input.pick(&[true, true, false]);
+        let source = Config { invites: input.pick(&[true, true, false]), ..config }.endpoint(theirs);
         let target = config.endpoint(ours);
-        let order = tape.pick(&[ByteOrder::Little, ByteOrder::Big]);
-        let pen = Pen { order, version: version as u16, ..Pen::new(source, target) };
-        let flags = tape.byte();
-        let private_data = |kind| Pen { credits: flags, ..pen }.private_data(kind, depth.into(), 256, 4096);
+        let order = input.pick(&[ByteOrder::Little, ByteOrder::Big]);
+        let encoder = Encoder { order, version: version as u16, ..Encoder::new(source, target) };
+        let flags = input.byte();
+        let private_data = |kind| Encoder { credits: flags, ..encoder }.private_data(kind, depth.into(), 256, 4096);
         let mut end =
-            if attempts { End::dialler(config) } else { End::listener(config, &private_data(CONNREQ)).0 };
+            if connects { End::active(config) } else { End::passive(config, &private_data(CONNREQ)).0 };
         end.distrust_peer();
-        let acceptance = tape.damage(private_data(CONNACK));
-        if tape.pick(&[true, true, true, false]) {
+        let acceptance = input.damage(private_data(CONNACK));
+        if input.pick(&[true, true, true, false]) {
             end.request();
             end.event(CmEvent::Established(&acceptance));
             end.work();
         }
-        Self { tape, end, pen, peer: Adversary::default(), acceptance, tags: Vec::new() }
+        Self { input, end, encoder, peer: Adversary::default(), acceptance, tags: Vec::new() }
     }
 
     fn settle(&mut self) {
@@ -189,50 +190,50 @@ impl<'a> Run<'a> {
     }
 
     fn step(&mut self) {
-        let Self { tape, end, peer, .. } = self;
-        match tape.byte() {
-            0..30 => self.tags.push(end.send(tape.job())),
+        let Self { input, end, peer, .. } = self;
+        match input.byte() {
+            0..30 => self.tags.push(end.send(input.job())),
             30..55 => self.request(),
             55..95 => self.answer(),
-            95..105 => self.say(|pen| pen.message(NOOP, &[])),
+            95..105 => self.say(|encoder| encoder.message(NOOP, &[])),
             105..135 => self.settle(),
             135..160 => _ = end.execute(peer),
             160..180 => _ = end.poll(Queue::Send),
             180..205 => _ = end.poll(Queue::Receive),
             205..213 => _ = end.work(),
             213..217 => end.parking = !end.parking,
-            217..226 => _ = end.unpark(tape.pick(&[0, 1, 2])),
+            217..226 => _ = end.unpark(input.pick(&[0, 1, 2])),
             226..232 => {
-                let size = u32::from(tape.byte()) * 16;
+                let size = u32::from(input.byte()) * 16;
                 end.layout =
-                    tape.pick(&[Layout::Pages(size), Layout::Gaps(300 + size), Layout::Contiguous]);
+                    input.pick(&[Layout::Pages(size), Layout::Gaps(300 + size), Layout::Contiguous]);
             }
             232..238 => {
-                end.link().region_limit = tape.pick(&[None, None, Some(0), Some(1)]);
-                end.link().no_tables = tape.pick(&[false, false, true]);
+                end.ops().mr_limit = input.pick(&[None, None, Some(0), Some(1)]);
+                end.ops().no_tables = input.pick(&[false, false, true]);
                 end.core.resume(&end.cx);
             }
-            238..244 => end.cx.now.0 += tape.pick(&[1, 1000, 5000, 25_000, 100_000]),
+            238..244 => end.cx.now.0 += input.pick(&[1, 1000, 5000, 25_000, 100_000]),
             244..247 => self.write(),
             247..252 => self.event(),
             252.. => self.mishap(),
         }
     }
 
-    fn say(&mut self, write: impl FnOnce(Pen) -> Vec<u8>) {
+    fn say(&mut self, write: impl FnOnce(Encoder) -> Vec<u8>) {
         self.say_invalidating(None, write);
     }
 
     /// Now and then it names an old key, another sink's, or any.
-    fn say_invalidating(&mut self, mut key: Option<u32>, write: impl FnOnce(Pen) -> Vec<u8>) {
-        if self.tape.rarely() && self.tape.pick(&[false, true]) {
-            let any = u32::from_le_bytes([self.tape.byte(), self.tape.byte() % 8, 0, 0]);
-            key = Some(self.tape.pick(&[&self.peer.keys[..], &[any]].concat()));
-            self.end.link().peer_abuses_keys = true;
+    fn say_invalidating(&mut self, mut key: Option<u32>, write: impl FnOnce(Encoder) -> Vec<u8>) {
+        if self.input.rarely() && self.input.pick(&[false, true]) {
+            let any = u32::from_le_bytes([self.input.byte(), self.input.byte() % 8, 0, 0]);
+            key = Some(self.input.pick(&[&self.peer.keys[..], &[any]].concat()));
+            self.end.ops().platform.conditions().peer_abuses_keys = true;
         }
         let credits =
-            if self.tape.rarely() { self.tape.byte() } else { std::mem::take(&mut self.peer.owed) };
-        let mut message = self.tape.damage(write(Pen { credits, ..self.pen }));
+            if self.input.rarely() { self.input.byte() } else { std::mem::take(&mut self.peer.owed) };
+        let mut message = self.input.damage(write(Encoder { credits, ..self.encoder }));
         message.truncate(4096);
         if let Some((key, fragments)) = wire::check(&message, false, 257)
             .or_else(|_| wire::check(&message, true, 257))
@@ -243,37 +244,37 @@ impl<'a> Run<'a> {
                 .offered
                 .extend(fragments.into_iter().map(|fragment| RemoteBuf { key, fragment }));
         }
-        if let Some(queue_pair) = self.end.link().queue_pair() {
+        if let Some(queue_pair) = self.end.ops().queue_pair() {
             queue_pair.borrow_mut().on_send(&message, key);
         }
     }
 
     /// A descriptor of about `len` bytes.
     fn sink(&mut self, len: u32) -> Vec<u8> {
-        let count = if self.tape.rarely() { 257 } else { self.tape.pick(&[1, 1, 2, 7, 40]) };
-        let base = self.tape.pick(&[0, 0x1234_5678, u64::MAX - 100]);
+        let count = if self.input.rarely() { 257 } else { self.input.pick(&[1, 1, 2, 7, 40]) };
+        let base = self.input.pick(&[0, 0x1234_5678, u64::MAX - 100]);
         let fragment = |index: u32| Fragment {
             address: base.wrapping_add(u64::from(index) << 20),
             len: len / count + if index == 0 { len % count } else { 0 },
         };
-        self.pen.descriptor(self.tape.byte().into(), &(0..count).map(fragment).collect::<Vec<_>>())
+        self.encoder.descriptor(self.input.byte().into(), &(0..count).map(fragment).collect::<Vec<_>>())
     }
 
     fn request(&mut self) {
-        let (job, cookie) = (self.tape.job(), [self.tape.byte(); 8]);
-        let (kind, rest) = match job.transfer_kind {
+        let (job, cookie) = (self.input.job(), [self.input.byte(); 8]);
+        let (kind, rest) = match job.kind {
             TransferKind::Immediate => (IMMEDIATE, vec![0; job.len.min(3976) as usize]),
             TransferKind::Put => (PUT_REQ, cookie.to_vec()),
             TransferKind::Get => (GET_REQ, [&cookie[..], &self.sink(job.len)].concat()),
         };
-        self.say(|pen| pen.request(kind, job.header(0), &rest));
+        self.say(|encoder| encoder.request(kind, job.header(0), &rest));
     }
 
     /// One of the messages that await an answer. Now and then it is kept, to be answered twice.
     fn take_unanswered(&mut self) -> Option<Vec<u8>> {
-        let index = usize::from(self.tape.byte()).checked_rem(self.peer.unanswered.len())?;
+        let index = usize::from(self.input.byte()).checked_rem(self.peer.unanswered.len())?;
         let message = self.peer.unanswered[index].clone();
-        if self.tape.rarely() {
+        if self.input.rarely() {
             self.peer.repeats = true;
         } else {
             self.peer.unanswered.remove(index);
@@ -286,26 +287,26 @@ impl<'a> Run<'a> {
         let (cookie, mut kind, len) = match asked[6] {
             PUT_REQ => {
                 let len = u32::from_le_bytes(asked[76..80].try_into().unwrap());
-                (&asked[120..128], self.tape.pick(&[PUT_ACK, PUT_ACK, PUT_NAK]), len)
+                (&asked[120..128], self.input.pick(&[PUT_ACK, PUT_ACK, PUT_NAK]), len)
             }
             GET_REQ => (&asked[120..128], GET_DONE, field(&asked, 136, 4) as u32),
             _ => (&asked[56..64], PUT_DONE, field(&asked, 72, 4) as u32),
         };
-        if self.tape.rarely() {
-            kind = self.tape.pick(&[PUT_ACK, PUT_NAK, PUT_DONE, GET_DONE]);
+        if self.input.rarely() {
+            kind = self.input.pick(&[PUT_ACK, PUT_NAK, PUT_DONE, GET_DONE]);
         }
         let len =
-            if self.tape.rarely() { len + 1 } else { self.tape.pick(&[len, len, len / 3, 0]) };
+            if self.input.rarely() { len + 1 } else { self.input.pick(&[len, len, len / 3, 0]) };
         if kind == PUT_ACK {
             let sink = self.sink(len);
-            self.say(|pen| pen.message(PUT_ACK, &[cookie, &[7; 8], &sink]));
+            self.say(|encoder| encoder.message(PUT_ACK, &[cookie, &[7; 8], &sink]));
         } else {
-            let status = self.tape.pick(&[len as i32, len as i32, len as i32, -12, i32::MIN]);
+            let status = self.input.pick(&[len as i32, len as i32, len as i32, -12, i32::MIN]);
             let key = wire::descriptor(&asked).map(|(key, _)| key);
-            let key = self.tape.pick(&[key, None]);
-            self.end.link().peer_abuses_keys |= key.is_some() && self.peer.repeats;
-            self.say_invalidating(key, |pen| pen.done(kind, cookie, status));
-            if self.tape.pick(&[false, false, true]) {
+            let key = self.input.pick(&[key, None]);
+            self.end.ops().platform.conditions().peer_abuses_keys |= key.is_some() && self.peer.repeats;
+            self.say_invalidating(key, |encoder| encoder.done(kind, cookie, status));
+            if self.input.pick(&[false, false, true]) {
                 while self.end.poll(Queue::Receive) {}
                 self.end.queue_pair().borrow_mut().retransmit();
             }
@@ -316,9 +317,9 @@ impl<'a> Run<'a> {
     fn write(&mut self) {
         let Some(asked) = self.peer.unanswered.last().cloned() else { return };
         let Some((key, sink)) = wire::descriptor(&asked) else { return };
-        if self.tape.pick(&[false, true]) {
+        if self.input.pick(&[false, true]) {
             self.answer();
-            (0..self.tape.pick(&[1, 2, 5])).for_each(|_| self.step_device());
+            (0..self.input.pick(&[1, 2, 5])).for_each(|_| self.step_device());
         }
         let to = RemoteBuf { key, fragment: Fragment { len: 1, ..sink[0] } };
         self.end.queue_pair().borrow_mut().on_write(to, &[0]);
@@ -331,10 +332,10 @@ impl<'a> Run<'a> {
     }
 
     fn event(&mut self) {
-        let stage = self.tape.pick(&[Stage::Address, Stage::Route, Stage::Handshake]);
+        let stage = self.input.pick(&[Stage::Address, Stage::Route, Stage::Handshake]);
         let reject =
-            [&self.acceptance[..self.acceptance.len().min(6)], &[self.tape.byte(); 18]].concat();
-        let event = self.tape.pick(&[
+            [&self.acceptance[..self.acceptance.len().min(6)], &[self.input.byte(); 18]].concat();
+        let event = self.input.pick(&[
             CmEvent::AddressResolved,
             CmEvent::RouteResolved,
             CmEvent::Established(&self.acceptance),
@@ -350,16 +351,16 @@ impl<'a> Run<'a> {
     }
 
     fn mishap(&mut self) {
-        let Self { tape, end, .. } = self;
-        match tape.byte() % 8 {
-            0..3 => end.link().fault = Some((tape.pick(&Call::ALL), (tape.byte() % 8).into())),
-            3 | 4 => Heap::allow(tape.pick(&[usize::MAX, 0, 1])),
+        let Self { input, end, .. } = self;
+        match input.byte() % 8 {
+            0..3 => end.ops().fail(input.pick(&Call::ALL), (input.byte() % 8).into()),
+            3 | 4 => allow_allocations(input.pick(&[u64::MAX, 0, 1])),
             5 => {
                 _ = end.execute(
-                    &mut tape.pick(&[Response::Silence, Response::Nak(WcStatus::REM_ABORT_ERR)]),
+                    &mut input.pick(&[Response::Silence, Response::Nak(WcStatus::REM_ABORT_ERR)]),
                 )
             }
-            6 => _ = end.link().queue_pair().inspect(|qp| qp.borrow_mut().fail_unacknowledged()),
+            6 => _ = end.ops().queue_pair().inspect(|qp| qp.borrow_mut().fail_unacknowledged()),
             _ => end.core.close(Cause::Requested),
         }
     }

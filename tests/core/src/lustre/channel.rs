@@ -18,9 +18,9 @@ use super::{
 };
 use crate::{
     cluster::{Env, SocketId},
-    raw::{field, kind::*, Pen},
+    raw::{field, kind::*, Encoder},
     report::note,
-    verbs::{Nic, QueuePair, Runs, Shared, Work},
+    verbs::{Nic, QueuePair, Segments, Shared, Work},
     Layout, Message,
 };
 
@@ -35,7 +35,7 @@ pub(super) type Complaint = &'static str;
 struct Operation {
     message: Option<Message>,
     /// Its mapping, and its region if it has one.
-    memory: Option<(Runs, Option<u32>)>,
+    memory: Option<(Segments, Option<u32>)>,
     awaits: Option<u8>,
     /// Its sends that have not completed.
     sends: u32,
@@ -52,7 +52,7 @@ struct Transmission {
 }
 
 pub(super) struct Channel {
-    pub(super) pen: Pen,
+    pub(super) encoder: Encoder,
     pub(super) depth: u8,
     pub(super) credits: u8,
     pub(super) owed: u8,
@@ -82,13 +82,13 @@ impl Channel {
     pub(super) fn new(
         id: SocketId,
         setup: Setup,
-        pen: Pen,
+        encoder: Encoder,
         (depth, fragments): (u8, u16),
         (nic, queue_pair): (&Shared<Nic>, &Shared<QueuePair>),
         now: Instant,
     ) -> Self {
         Self {
-            pen,
+            encoder,
             depth,
             credits: depth,
             owed: 0,
@@ -140,7 +140,7 @@ impl Channel {
     }
 
     fn queue_done(&mut self, cookie: u64, kind: u8, theirs: &[u8], status: i32, writes: Vec<Work>) {
-        self.queue(cookie, kind, &[&self.pen.done(kind, theirs, status)[48..]], writes);
+        self.queue(cookie, kind, &[&self.encoder.done(kind, theirs, status)[48..]], writes);
     }
 
     /// Maps and registers an operation's buffer, and returns its key and fragments.
@@ -159,7 +159,7 @@ impl Channel {
             return (Nic::DMA_KEY, runs.to_vec());
         }
         let fmr = release.registration == Registration::Fmr;
-        let (key, base) = (nic.create_region(), if fmr { 0 } else { runs[0].address });
+        let (key, base) = (nic.create_mr(), if fmr { 0 } else { runs[0].address });
         nic.load(key, base, &runs);
         nic.register(key, is_sink).expect("a new region is free");
         let fragments = match pieces.filter(|_| fmr) {
@@ -175,7 +175,7 @@ impl Channel {
 
     fn describe_sink(&mut self, cookie: u64) -> Vec<u8> {
         let (key, fragments) = self.expose(cookie);
-        self.pen.descriptor(key, &fragments)
+        self.encoder.descriptor(key, &fragments)
     }
 
     /// The writes that put the first `len` bytes of a source into the sink of `request`.
@@ -208,9 +208,9 @@ impl Channel {
         Ok(writes)
     }
 
-    pub(super) fn send(&mut self, message: Message, transfer_kind: TransferKind, now: Instant) {
+    pub(super) fn send(&mut self, message: Message, kind: TransferKind, now: Instant) {
         let (header, name) = (message.header.0, self.next_cookie.to_le_bytes());
-        match transfer_kind {
+        match kind {
             TransferKind::Immediate => {
                 let payload = message.pages.bytes.borrow().clone();
                 let cookie = self.begin(Some(message), None, now);
@@ -242,7 +242,7 @@ impl Channel {
     ) -> Result<Option<&'a [u8]>, Complaint> {
         let release = self.setup.release;
         let message = wire::check(bytes, release.signed_char, release.descriptor_limit)?;
-        if !wire::is_between(message, self.pen.target, self.pen.source) {
+        if !wire::is_between(message, self.encoder.target, self.encoder.source) {
             return Err("it is misaddressed");
         }
         let credits = self.credits.checked_add(message[7]).filter(|sum| *sum <= self.depth);
@@ -288,15 +288,15 @@ impl Channel {
     /// Gives LNet a message that [`receive`](Self::receive) returned, and acts on its answer.
     pub(super) fn deliver(&mut self, env: &mut Env<'_>, request: &[u8]) -> Result<(), Complaint> {
         let (header, now) = (Header(request[48..120].try_into().unwrap()), env.net.clock());
-        let transfer_kind = match request[6] {
+        let kind = match request[6] {
             IMMEDIATE => TransferKind::Immediate,
             PUT_REQ => TransferKind::Put,
             _ => TransferKind::Get,
         };
-        let message = env.host.answer(&header, transfer_kind, now);
+        let message = env.host.answer(&header, kind, now);
         let len = message.as_ref().map(Message::len);
         let theirs = request.get(120..128).unwrap_or_default();
-        match (transfer_kind, len) {
+        match (kind, len) {
             (TransferKind::Immediate, _) => {
                 if let Some(message) = message {
                     let received = message.len();
@@ -378,8 +378,8 @@ impl Channel {
             };
             self.posted.push_back((cookie, writes.last().filter(|_| self.writes_late).cloned()));
             writes.into_iter().for_each(|write| self.post(write, false));
-            let pen = Pen { credits: mem::take(&mut self.owed), ..self.pen };
-            self.post(Work::Send(self.setup.signed(pen.message(kind, &[&body])), None), true);
+            let encoder = Encoder { credits: mem::take(&mut self.owed), ..self.encoder };
+            self.post(Work::Send(self.setup.signed(encoder.message(kind, &[&body])), None), true);
             self.last_sent = now;
         }
     }
@@ -409,7 +409,7 @@ impl Channel {
     fn end(&self, env: &mut Env<'_>, Operation { message, memory, outcome, .. }: Operation) {
         if let Some((runs, region)) = memory {
             let mut nic = self.nic.borrow_mut();
-            region.inspect(|key| nic.destroy_region(*key));
+            region.inspect(|key| nic.destroy_mr(*key));
             nic.unmap(&runs);
         }
         if let Some(message) = message {

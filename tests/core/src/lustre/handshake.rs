@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::{endpoint, Env, SocketId},
-    raw::{field, kind::*, Pen},
+    raw::{field, kind::*, Encoder},
     report::note,
 };
 
@@ -24,10 +24,10 @@ fn params(private_data: &[u8]) -> (u16, u16) {
 }
 
 impl Lustre {
-    fn pen(&self, peer: usize, incarnation: u64) -> Pen {
+    fn encoder(&self, peer: usize, incarnation: u64) -> Encoder {
         let release = self.setup.release;
-        let pen = Pen::new(self.local, endpoint(peer, incarnation));
-        Pen { order: release.order, version: release.version, ..pen }
+        let encoder = Encoder::new(self.local, endpoint(peer, incarnation));
+        Encoder { order: release.order, version: release.version, ..encoder }
     }
 
     fn rank(&self, nid: Nid) -> u64 {
@@ -43,7 +43,7 @@ impl Lustre {
         let peer = env.net.peer_of(id);
         let record = self.record(peer);
         let ((depth, fragments), incarnation) = (record.offer, record.incarnation.unwrap_or(0));
-        let request = self.pen(peer, incarnation).private_data(CONNREQ, depth, fragments, 4096);
+        let request = self.encoder(peer, incarnation).private_data(CONNREQ, depth, fragments, 4096);
         let queue_pair = self.create_queues(depth);
         env.net.connect(id, &queue_pair, &self.setup.signed(request));
         let connection = self.connection(id);
@@ -57,10 +57,10 @@ impl Lustre {
         peer: usize,
         offer: (u16, u16),
         answer: &[u8],
-    ) -> Result<(Pen, u16, u16), Complaint> {
+    ) -> Result<(Encoder, u16, u16), Complaint> {
         let release = self.setup.release;
         let answer = wire::check(answer, release.signed_char, release.descriptor_limit)?;
-        let pen = self.pen(peer, field(answer, 24, 8));
+        let encoder = self.encoder(peer, field(answer, 24, 8));
         if answer[6] != CONNACK || field(answer, 4, 2) != u64::from(release.version) {
             return Err("it is not the CONNACK that was asked for");
         }
@@ -69,8 +69,8 @@ impl Lustre {
         if !within || (!release.negotiates && (depth, fragments) != offer) {
             return Err("it does not match the offer");
         }
-        let addressed = wire::is_between(answer, pen.target, pen.source);
-        addressed.then_some((pen, depth, fragments)).ok_or("it is misaddressed")
+        let addressed = wire::is_between(answer, encoder.target, encoder.source);
+        addressed.then_some((encoder, depth, fragments)).ok_or("it is misaddressed")
     }
 
     /// Learns from a rejected `offer`, and returns whether to try again.
@@ -160,10 +160,10 @@ impl Lustre {
             env.net.reject(id, &reject.write(release.order));
             return self.review(env, peer, false);
         }
-        let (pen, (depth, fragments)) = (self.pen(peer, field(request, 24, 8)), params(request));
+        let (encoder, (depth, fragments)) = (self.encoder(peer, field(request, 24, 8)), params(request));
         let queue_pair = self.create_queues(depth);
-        let answer = self.setup.signed(pen.private_data(CONNACK, depth, fragments, 4096));
+        let answer = self.setup.signed(encoder.private_data(CONNACK, depth, fragments, 4096));
         env.net.accept(id, &queue_pair, &answer);
-        self.add(env, id, Stage::Accepted(pen, depth, fragments)).queue_pair = Some(queue_pair);
+        self.add(env, id, Stage::Accepted(encoder, depth, fragments)).queue_pair = Some(queue_pair);
     }
 }

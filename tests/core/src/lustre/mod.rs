@@ -17,8 +17,8 @@ use proto::{wire::Endpoint, TransferKind, CmEvent, Errno, Health, Instant, Outco
 
 use crate::{
     check::verdicts,
-    cluster::{Driver, Env, Fault, SocketId},
-    raw::Pen,
+    cluster::{Driver, Env, Fault, Micros, Packet, SocketId},
+    raw::Encoder,
     report::{flag, note, require},
     verbs::{share, Capacity, Completion, Nic, Queue, QueuePair, Shared},
     Message,
@@ -30,7 +30,7 @@ enum Stage {
     Resolving,
     /// With the depth and the fragments offered.
     Requested(u16, u16),
-    Accepted(Pen, u16, u16),
+    Accepted(Encoder, u16, u16),
     Up(Box<Channel>),
 }
 
@@ -128,9 +128,9 @@ impl Lustre {
         self.connections.entry(id).or_insert(connection)
     }
 
-    fn dial(&mut self, env: &mut Env<'_>, peer: usize) {
+    fn connect(&mut self, env: &mut Env<'_>, peer: usize) {
         let id = env.net.open(self.node, peer);
-        note!("#{id}: dials node {peer}");
+        note!("#{id}: connects to node {peer}");
         self.add(env, id, Stage::Resolving);
         env.net.resolve_address(id, Seconds(5));
     }
@@ -182,25 +182,25 @@ impl Lustre {
         self.parked.extend(parked);
     }
 
-    fn establish(&mut self, env: &mut Env<'_>, id: SocketId, params: (Pen, u16, u16)) {
-        let (pen, depth, fragments) = params;
+    fn establish(&mut self, env: &mut Env<'_>, id: SocketId, params: (Encoder, u16, u16)) {
+        let (encoder, depth, fragments) = params;
         let (setup, nic, now) = (self.setup, self.nic.clone(), env.net.clock());
         let connection = self.connection(id);
         let hardware = (&nic, connection.queue_pair.as_ref().expect("it has queues"));
-        let channel = Channel::new(id, setup, pen, (depth as u8, fragments), hardware, now);
+        let channel = Channel::new(id, setup, encoder, (depth as u8, fragments), hardware, now);
         connection.stage = Stage::Up(Box::new(channel));
         let (peer, early) = (connection.peer, mem::take(&mut connection.early));
         note!("#{id}: is up with node {peer}: depth {depth}, {fragments} fragments");
         env.net.wake(id, now.after(Seconds(setup.release.timeout / 4)));
-        self.record(peer).incarnation = Some(pen.target.incarnation);
-        self.close_stale(env, peer, pen.target.incarnation);
+        self.record(peer).incarnation = Some(encoder.target.incarnation);
+        self.close_stale(env, peer, encoder.target.incarnation);
         self.review(env, peer, false);
         early.iter().for_each(|message| self.receive(env, id, message));
     }
 
     fn close_stale(&mut self, env: &mut Env<'_>, peer: usize, incarnation: u64) {
         let stale = |stage: &Stage| match stage {
-            Stage::Up(channel) => channel.pen.target.incarnation != incarnation,
+            Stage::Up(channel) => channel.encoder.target.incarnation != incarnation,
             _ => false,
         };
         self.find(peer, stale).into_iter().for_each(|id| self.remove(env, id));
@@ -223,13 +223,13 @@ impl Lustre {
     /// Sends the messages that wait for `peer`, goes on waiting, dials again, or fails them.
     fn review(&mut self, env: &mut Env<'_>, peer: usize, retry: bool) {
         if self.any(peer, |stage| matches!(stage, Stage::Up(_))) {
-            for (message, transfer_kind) in mem::take(&mut self.record(peer).waiting) {
-                self.send(env, peer, message, transfer_kind);
+            for (message, kind) in mem::take(&mut self.record(peer).waiting) {
+                self.send(env, peer, message, kind);
             }
         } else if self.any(peer, |_| true) {
             // Another attempt is still going.
         } else if retry && !self.record(peer).waiting.is_empty() {
-            self.dial(env, peer);
+            self.connect(env, peer);
         } else if let Some(record) = self.records.remove(&peer) {
             let outcome = Outcome::Failed(Errno::ECONNREFUSED, Health::RemoteDropped);
             for (message, _) in record.waiting {
@@ -238,46 +238,13 @@ impl Lustre {
         }
     }
 
-    fn close_all(&mut self, env: &mut Env<'_>) {
-        while let Some((&id, _)) = self.connections.first_key_value() {
-            self.close(env, id, false);
-        }
-    }
-}
-
-impl Driver for Lustre {
-    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, transfer_kind: TransferKind) {
-        let up = self.find(to, |stage| matches!(stage, Stage::Up(_)));
-        let record = self.record(to);
-        record.turn += 1;
-        if let Some(index) = record.turn.checked_rem(up.len()) {
-            return self.on_channel(env, up[index], |channel, env| {
-                channel.send(message, transfer_kind, env.net.clock());
-                Ok(())
-            });
-        }
-        record.waiting.push((message, transfer_kind));
-        if !self.any(to, |_| true) {
-            let count = if self.setup.release.since_2_10 { self.setup.conns_per_peer } else { 1 };
-            (0..count).for_each(|_| self.dial(env, to));
-        }
-    }
-
-    fn call(&mut self, env: &mut Env<'_>, id: SocketId, request: &[u8]) {
-        if self.deaf {
-            env.net.abandon(id);
-        } else {
-            self.passive(env, id, request);
-        }
-    }
-
     fn cm_event(&mut self, env: &mut Env<'_>, id: SocketId, event: CmEvent<'_>) {
         let Some(&Connection { peer, ref stage, .. }) = self.connections.get(&id) else { return };
         match (event, stage) {
             (CmEvent::AddressResolved, _) => env.net.resolve_route(id),
             (CmEvent::RouteResolved, _) => self.request(env, id),
-            (CmEvent::Established(_), &Stage::Accepted(pen, depth, fragments)) => {
-                self.establish(env, id, (pen, depth, fragments));
+            (CmEvent::Established(_), &Stage::Accepted(encoder, depth, fragments)) => {
+                self.establish(env, id, (encoder, depth, fragments));
             }
             (CmEvent::Established(answer), &Stage::Requested(depth, fragments)) => {
                 match self.agree(peer, (depth, fragments), answer) {
@@ -293,6 +260,39 @@ impl Driver for Lustre {
                 self.close(env, id, retry);
             }
             _ => self.close(env, id, false),
+        }
+    }
+
+    fn close_all(&mut self, env: &mut Env<'_>) {
+        while let Some((&id, _)) = self.connections.first_key_value() {
+            self.close(env, id, false);
+        }
+    }
+}
+
+impl Driver for Lustre {
+    fn send(&mut self, env: &mut Env<'_>, to: usize, message: Message, kind: TransferKind) {
+        let up = self.find(to, |stage| matches!(stage, Stage::Up(_)));
+        let record = self.record(to);
+        record.turn += 1;
+        if let Some(index) = record.turn.checked_rem(up.len()) {
+            return self.on_channel(env, up[index], |channel, env| {
+                channel.send(message, kind, env.net.clock());
+                Ok(())
+            });
+        }
+        record.waiting.push((message, kind));
+        if !self.any(to, |_| true) {
+            let count = if self.setup.release.since_2_10 { self.setup.conns_per_peer } else { 1 };
+            (0..count).for_each(|_| self.connect(env, to));
+        }
+    }
+
+    fn packet(&mut self, env: &mut Env<'_>, id: SocketId, packet: Packet) {
+        match packet.event() {
+            Ok(event) => self.cm_event(env, id, event),
+            Err(_) if self.deaf => env.net.abandon(id),
+            Err(request) => self.passive(env, id, request),
         }
     }
 
@@ -344,7 +344,8 @@ impl Driver for Lustre {
         true
     }
 
-    fn suffer(&mut self, env: &mut Env<'_>, fault: Fault, begins: bool) {
+    fn suffer(&mut self, env: &mut Env<'_>, fault: Fault, lasting: Option<Micros>) {
+        let begins = lasting.is_some();
         match fault {
             Fault::Disconnect if begins => self.close_all(env),
             Fault::Reject(why) => self.rejects = begins.then_some(why),
@@ -364,13 +365,16 @@ impl Driver for Lustre {
         self.connections.values().all(|connection| idle(&connection.stage))
     }
 
-    fn is_empty(&self) -> bool {
+    fn is_stopped(&self) -> bool {
         self.connections.is_empty()
     }
 
-    fn credits_at_rest(&mut self, id: SocketId) -> Option<[u8; 3]> {
-        let Stage::Up(channel) = &self.connections.get(&id)?.stage else { return None };
-        Some([channel.depth, channel.credits, channel.owed])
+    fn credits_at_rest(&self) -> Vec<(SocketId, [u8; 3])> {
+        let credits = |(id, connection): (&SocketId, &Connection)| match &connection.stage {
+            Stage::Up(channel) => Some((*id, [channel.depth, channel.credits, channel.owed])),
+            _ => None,
+        };
+        self.connections.iter().filter_map(credits).collect()
     }
 
     fn check_released(&self) {

@@ -9,7 +9,7 @@ use proto::{
 use crate::{
     cluster::{routes, Cluster, Fault, Micros, Software, SECOND},
     lustre::{Release, Setup},
-    Call, Config, Job, Profile, Rng, MIB,
+    platform, Call, Config, Job, Profile, Rng, MIB,
 };
 
 /// Bursts start within this. Parking then ends well within every node's timeout.
@@ -69,13 +69,12 @@ fn rust(rng: &mut Rng, others: &[Setup]) -> Config {
     };
     config.profile = rng.pick(&Profile::ALL);
     match rng.below(12) {
-        0 if any_depth => config.profile.limits.requests = 7 + rng.below(60),
-        1 if any_depth => config.profile.limits.completions = 12 + rng.below(100),
+        0 if any_depth => config.profile.limits.max_qp_wr = 7 + rng.below(60),
+        1 if any_depth => config.profile.limits.max_cqe = 12 + rng.below(100),
         2 if any_depth => config.profile.real_limit = Some(7 + rng.below(60)),
         _ => {}
     }
-    let (size, flush_trigger) = rng.pick(&[(2, 100), (8, 3), (256, 192)]);
-    let policy = FmrPolicy { size, flush_trigger, caches: !rng.one_in(4) };
+    let policy = FmrPolicy { size: 256, flush_trigger: 192, caches: !rng.one_in(4) };
     config.fmr = rng.one_in(3).then_some(policy);
     config.invites = !rng.one_in(4);
     config
@@ -91,7 +90,7 @@ fn job(rng: &mut Rng, sender: Software) -> Job {
         _ => rng.pick(&[MIB, MIB - 4096]),
     };
     let (get, device_memory) = (rng.one_in(2), rng.one_in(20));
-    let transfer_kind = match sender {
+    let kind = match sender {
         Software::Rust(_) => {
             let operation = if get { Operation::Get } else { Operation::Put };
             TransferKind::choose(operation, len, device_memory, false)
@@ -106,7 +105,7 @@ fn job(rng: &mut Rng, sender: Software) -> Job {
         2 | 3 => Some(rng.below(len + 1)),
         _ => Some(len),
     };
-    Job { transfer_kind, len, matched }
+    Job { kind, len, matched }
 }
 
 fn fault(rng: &mut Rng, victim: Software, other: usize) -> Fault {
@@ -117,9 +116,13 @@ fn fault(rng: &mut Rng, victim: Software, other: usize) -> Fault {
         }
         Software::Rust(_) => {
             let most = rng.pick(&[1, 4, 25]);
-            let call = FailCall(rng.pick(&Call::ALL), rng.below(most));
+            let call = FailCall(rng.pick(&[&Call::ALL[..], &[Call::Cm]].concat()), rng.below(most));
             let stray = Stray(rng.pick(&STRAYS));
-            rng.pick(&[call, call, call, stray, stray, NoMemory, RemoveDevice, Impostor(other)])
+            let memory = NoMemory(rng.pick(&[1000, 200, 20]));
+            let markers = Markers(rng.pick(&[platform::Markers::Refused, platform::Markers::Lost]));
+            let rare = rng.pick(&[Impostor(other), RefuseDeliveries, UnknownEvent, markers]);
+            let slow = rng.pick(&[Reconfigure, Reconfigure, SlowDereg]);
+            rng.pick(&[call, call, call, stray, stray, memory, memory, RemoveDevice, slow, slow, rare, rare])
         }
         Software::Lustre(_) => {
             let reject = Reject(rng.pick(&[1, 2, 3, 4, 5, 6, 7, 9]));
@@ -166,7 +169,7 @@ pub(super) fn cluster(seed: u64) -> Cluster {
 
     for node in 0..nodes {
         cluster.set_resends(node, rng.pick(&[0, 0, 10]));
-        for hardship in [Fault::Park, Fault::ExhaustPools] {
+        for hardship in [Fault::Park, rng.pick(&[Fault::ExhaustPools, Fault::SlowRefill])] {
             if rng.one_in(3) {
                 let (at, lasting) = (rng.pick(&starts) + moment(rng), moment(rng));
                 cluster.inject_after(at, node, hardship, rng.pick(&[lasting, PARKING]));

@@ -7,8 +7,8 @@ mod nic;
 mod profile;
 mod queue_pair;
 
-pub use nic::{Nic, Runs};
-pub use profile::{Haste, Profile, StaleKey};
+pub use nic::{Nic, Segments};
+pub use profile::{Overtaking, Profile, StaleKey};
 pub use queue_pair::{Capacity, Completion, Progress, Queue, QueuePair, Remote, Response, Work};
 
 use std::{cell::RefCell, rc::Rc};

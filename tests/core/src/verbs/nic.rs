@@ -9,27 +9,30 @@ use proto::{
     MrState, Role, WcStatus,
 };
 
-use super::{Haste, Profile, StaleKey};
+use super::{Overtaking, Profile, StaleKey};
 use crate::{
     message::Pages,
     report::{note, require},
     Layout, Message, Rng,
 };
 
-/// A DMA address holds its mapping, its run and its offset, in that order.
+/// A DMA address holds its mapping, its segment and its offset, in that order.
 const MAPPING_SHIFT: u32 = 40;
-const RUN_SHIFT: u32 = 24;
+const SEGMENT_SHIFT: u32 = 24;
+
+/// Longer than any message, with its offset.
+const WHOLE: u32 = 2 << 20;
 
 /// The low byte of a new region's key. It wraps soon.
 const FIRST_KEY: u32 = 0xf0;
 
 /// The DMA entries of one mapping.
-pub type Runs = Rc<[Fragment]>;
+pub type Segments = Rc<[Fragment]>;
 
 /// It outlives its unmapping, so that a stray write shows what it would have hit.
 struct Mapping {
     pages: Rc<Pages>,
-    runs: Runs,
+    segments: Segments,
     role: Role,
 }
 
@@ -37,10 +40,10 @@ struct Mapping {
 #[derive(Clone)]
 struct Translation {
     base: u64,
-    runs: Runs,
+    segments: Segments,
 }
 
-struct Region {
+struct Mr {
     key: u32,
     /// What the next registration will expose.
     loaded: Option<Translation>,
@@ -68,8 +71,8 @@ pub struct Nic {
     mappings: Vec<Mapping>,
     /// The latest is used first, as an IOMMU does, so that page lists repeat.
     unmapped: Vec<usize>,
-    regions: Vec<Option<Region>>,
-    whim: Rng,
+    regions: Vec<Option<Mr>>,
+    rng: Rng,
 }
 
 impl Nic {
@@ -88,7 +91,7 @@ impl Nic {
             mappings: Vec::new(),
             unmapped: Vec::new(),
             regions: vec![None],
-            whim: Rng(seed),
+            rng: Rng(seed),
         }
     }
 
@@ -99,42 +102,44 @@ impl Nic {
     }
 
     /// Maps a message that is not empty, as if it lay in `layout`.
-    pub fn map(&mut self, message: &Message, layout: Layout) -> Runs {
+    pub fn map(&mut self, message: &Message, layout: Layout) -> Segments {
         let slot = self.unmapped.pop().unwrap_or(self.mappings.len());
         let (mut offset, piece) = match layout {
-            Layout::Contiguous => (0, self.profile.segment),
+            Layout::Contiguous if self.profile.merges_pages => (0, WHOLE),
+            Layout::Pages(offset) if self.profile.merges_pages => (offset, WHOLE),
+            Layout::Contiguous => (0, self.profile.page),
             Layout::Pages(offset) => (offset, self.profile.page),
             Layout::Gaps(piece) => (0, piece),
         };
-        let (mut left, mut runs) = (message.len(), Vec::new());
+        let (mut left, mut segments) = (message.len(), Vec::new());
         while left > 0 {
-            let start = ((slot as u64 + 1) << MAPPING_SHIFT) | ((runs.len() as u64) << RUN_SHIFT);
+            let start = ((slot as u64 + 1) << MAPPING_SHIFT) | ((segments.len() as u64) << SEGMENT_SHIFT);
             let len = left.min(piece - offset);
-            runs.push(Fragment { address: start + u64::from(offset), len });
+            segments.push(Fragment { address: start + u64::from(offset), len });
             (left, offset) = (left - len, 0);
         }
-        let runs = Runs::from(runs);
+        let segments = Segments::from(segments);
         message.pages.mapped.set(true);
         let mapping =
-            Mapping { pages: message.pages.clone(), runs: runs.clone(), role: message.role };
+            Mapping { pages: message.pages.clone(), segments: segments.clone(), role: message.role };
         match self.mappings.get_mut(slot) {
             Some(old) => *old = mapping,
             None => self.mappings.push(mapping),
         }
-        runs
+        segments
     }
 
     /// Undoes [`map`](Self::map).
-    pub fn unmap(&mut self, runs: &Runs) {
-        let slot = (runs[0].address >> MAPPING_SHIFT) as usize - 1;
+    pub fn unmap(&mut self, segments: &Segments) {
+        let slot = (segments[0].address >> MAPPING_SHIFT) as usize - 1;
         self.mappings[slot].pages.mapped.set(false);
         self.unmapped.push(slot);
     }
 
     /// Makes a free region, and returns its key.
-    pub fn create_region(&mut self) -> u32 {
+    pub fn create_mr(&mut self) -> u32 {
         let key = ((self.regions.len() as u32) << 8) | FIRST_KEY;
-        self.regions.push(Some(Region {
+        self.regions.push(Some(Mr {
             key,
             loaded: None,
             valid: None,
@@ -145,11 +150,11 @@ impl Nic {
     }
 
     /// Destroys a region in any state.
-    pub fn destroy_region(&mut self, key: u32) {
+    pub fn destroy_mr(&mut self, key: u32) {
         require!(self.regions[key as usize >> 8].take().is_some(), "a region was destroyed twice");
     }
 
-    fn region(&mut self, key: u32) -> Option<&mut Region> {
+    fn region(&mut self, key: u32) -> Option<&mut Mr> {
         self.regions.get_mut(key as usize >> 8)?.as_mut()
     }
 
@@ -159,39 +164,39 @@ impl Nic {
         Some(if region.valid.is_some() { MrState::Valid(region.key) } else { MrState::Free(region.key) })
     }
 
-    /// Whether one region can cover `runs`.
-    pub(crate) fn covers(&self, runs: &[Fragment]) -> bool {
+    /// Whether `segments` meet only at page boundaries.
+    pub(crate) fn is_gapless(&self, segments: &[Fragment]) -> bool {
         let page = u64::from(self.profile.page);
-        let ends_on_page = |run: &Fragment| (run.address + u64::from(run.len)) % page == 0;
-        self.profile.covers_gaps || runs[..runs.len() - 1].iter().all(ends_on_page)
+        let ends_on_page = |segment: &Fragment| (segment.address + u64::from(segment.len)) % page == 0;
+        segments[..segments.len() - 1].iter().all(ends_on_page)
     }
 
     /// Gives a region the pages that its next registration will expose from `base` on.
-    pub fn load(&mut self, key: u32, base: u64, runs: &Runs) {
+    pub fn load(&mut self, key: u32, base: u64, segments: &Segments) {
         let at_once = self.profile.loads_at_once;
         let region = self.region(key).expect("loaded a destroyed region");
-        region.loaded = Some(Translation { base, runs: runs.clone() });
+        region.loaded = Some(Translation { base, segments: segments.clone() });
         if at_once && region.valid.is_some() {
             region.valid = region.loaded.clone();
         }
     }
 
-    pub(super) fn hurries(&mut self, haste: Haste) -> bool {
-        haste == Haste::Always || (haste == Haste::Sometimes && self.whim.one_in(2))
+    pub(super) fn overtakes(&mut self, overtaking: Overtaking) -> bool {
+        overtaking == Overtaking::Always || (overtaking == Overtaking::Sometimes && self.rng.one_in(2))
     }
 
     /// Registers a region under `key`, `open` to remote writes or not.
     pub(crate) fn register(&mut self, key: u32, open: bool) -> Result<(), WcStatus> {
-        let Profile { name, region_error, registers_twice, .. } = self.profile;
-        let region = self.region(key).ok_or(region_error)?;
+        let Profile { name, mr_error, registers_twice, .. } = self.profile;
+        let region = self.region(key).ok_or(mr_error)?;
         if region.valid.is_some() && !registers_twice {
             note!("{name} refuses to register {key:#x}: it is valid as {:#x}", region.key);
-            return Err(region_error);
+            return Err(mr_error);
         }
-        let loaded = region.loaded.clone().ok_or(region_error)?;
-        let mapping = self.locate(loaded.runs[0]).filter(|_| open);
+        let loaded = region.loaded.clone().ok_or(mr_error)?;
+        let mapping = self.locate(loaded.segments[0]).filter(|_| open);
         let opening = mapping.map(|(mapping, _)| mapping.pages.openings.clone());
-        let region = self.region(key).ok_or(region_error)?;
+        let region = self.region(key).ok_or(mr_error)?;
         (region.key, region.valid, region.opening) = (key, Some(loaded), opening);
         region.closed_by_peer = false;
         self.registrations += 1;
@@ -208,14 +213,14 @@ impl Nic {
     }
 
     fn close(&mut self, key: u32, by_peer: bool) -> Result<(), WcStatus> {
-        let Profile { name, region_error, invalidates_free, stale_key, .. } = self.profile;
-        let region = self.region(key).ok_or(region_error)?;
+        let Profile { name, mr_error, invalidates_free, stale_key, .. } = self.profile;
+        let region = self.region(key).ok_or(mr_error)?;
         let stale = region.key != key && stale_key != StaleKey::Ignored;
         // The owner cannot always know of a peer's invalidation, so every device must allow this.
         let after_peer = region.closed_by_peer && !by_peer;
         if stale || (region.valid.is_none() && !invalidates_free && !after_peer) {
             note!("{name} refuses to invalidate {key:#x}: it is {:x?}", self.state(key));
-            return Err(region_error);
+            return Err(mr_error);
         }
         (region.valid, region.opening, region.closed_by_peer) = (None, None, by_peer);
         Ok(())
@@ -225,16 +230,16 @@ impl Nic {
     fn locate(&self, piece: Fragment) -> Option<(&Mapping, Range<usize>)> {
         let slot = (piece.address >> MAPPING_SHIFT).checked_sub(1)?;
         let mapping = self.mappings.get(slot as usize)?;
-        let index = usize::from((piece.address >> RUN_SHIFT) as u16);
-        let run = mapping.runs.get(index)?;
-        let offset = piece.address.checked_sub(run.address)? as usize;
-        // Only the first and the last run differ in length.
+        let index = usize::from((piece.address >> SEGMENT_SHIFT) as u16);
+        let segment = mapping.segments.get(index)?;
+        let offset = piece.address.checked_sub(segment.address)? as usize;
+        // Only the first and the last segment differ in length.
         let before = match index {
             0 => 0,
-            _ => mapping.runs[0].len as usize + (index - 1) * mapping.runs[1].len as usize,
+            _ => mapping.segments[0].len as usize + (index - 1) * mapping.segments[1].len as usize,
         };
         let end = offset + piece.len as usize;
-        (end <= run.len as usize).then_some((mapping, before + offset..before + end))
+        (end <= segment.len as usize).then_some((mapping, before + offset..before + end))
     }
 
     /// The DMA addresses behind `window`, if its key covers all of it.
@@ -244,16 +249,16 @@ impl Nic {
         }
         let region = self.regions.get(key as usize >> 8)?.as_ref()?;
         let allowed = region.key == key && (!remote || region.opening.is_some());
-        let Translation { base, runs } = region.valid.as_ref().filter(|_| allowed)?;
+        let Translation { base, segments } = region.valid.as_ref().filter(|_| allowed)?;
         let (mut skip, mut left) = (fragment.address.checked_sub(*base)?, fragment.len);
         let mut pieces = Vec::new();
-        for run in runs.iter() {
-            if let Some(beyond) = skip.checked_sub(run.len.into()) {
+        for segment in segments.iter() {
+            if let Some(beyond) = skip.checked_sub(segment.len.into()) {
                 skip = beyond;
                 continue;
             }
-            let len = left.min(run.len - skip as u32);
-            pieces.push(Fragment { address: run.address + skip, len });
+            let len = left.min(segment.len - skip as u32);
+            pieces.push(Fragment { address: segment.address + skip, len });
             (skip, left) = (0, left - len);
             if left == 0 {
                 return Some(pieces);
@@ -262,7 +267,7 @@ impl Nic {
         None
     }
 
-    pub(super) fn max_sge(&self, elements: &[RemoteBuf]) -> Option<Vec<u8>> {
+    pub(super) fn gather(&self, elements: &[RemoteBuf]) -> Option<Vec<u8>> {
         let len: u32 = elements.iter().map(|element| element.fragment.len).sum();
         let mut bytes = Vec::with_capacity(len as usize);
         for element in elements {

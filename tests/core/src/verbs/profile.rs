@@ -7,7 +7,7 @@ use proto::{DeviceLimits, Errno, WcStatus};
 
 /// Whether a registration or invalidation runs ahead of the writes and sends before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Haste {
+pub enum Overtaking {
     /// It is fenced.
     Never,
     /// It has no fence.
@@ -39,7 +39,7 @@ pub struct Profile {
     /// What creating a longer one returns.
     pub too_large: Errno,
     /// The status of a refused registration or invalidation.
-    pub region_error: WcStatus,
+    pub mr_error: WcStatus,
     /// Whether it registers a region that is still valid.
     pub registers_twice: bool,
     /// Whether it invalidates a region that is free.
@@ -51,15 +51,15 @@ pub struct Profile {
     /// Whether a retransmission runs registrations and invalidations again.
     pub replays: bool,
     /// When a registration runs.
-    pub registration: Haste,
+    pub registration: Overtaking,
     /// When an invalidation runs.
-    pub invalidation: Haste,
+    pub invalidation: Overtaking,
     /// Whether loading a valid region points its old key at the new pages.
     pub loads_at_once: bool,
     /// Whether a send slot stays taken until a completion at or after it is polled.
     pub frees_slots_on_poll: bool,
-    /// The longest DMA entry that adjacent pages are merged into.
-    pub segment: u32,
+    /// Whether an IOMMU makes one DMA segment of a buffer without gaps. Otherwise nothing merges.
+    pub merges_pages: bool,
     /// The size of its host's pages, which regions are loaded in.
     pub page: u32,
     /// Whether its regions cover buffers with gaps.
@@ -69,7 +69,7 @@ pub struct Profile {
 }
 
 const fn limits(requests: u32, completions: u32, max_sge: u32) -> DeviceLimits {
-    DeviceLimits { requests, completions, max_sge }
+    DeviceLimits { max_qp_wr: requests, max_cqe: completions, max_sge }
 }
 
 impl Profile {
@@ -79,17 +79,17 @@ impl Profile {
         limits: limits(8192, 32_767, 30),
         real_limit: None,
         too_large: Errno::ENOMEM,
-        region_error: WcStatus::MW_BIND_ERR,
+        mr_error: WcStatus::MW_BIND_ERR,
         registers_twice: false,
         invalidates_free: false,
         stale_key: StaleKey::Fails,
         ignores_bad_invalidation: false,
         replays: false,
-        registration: Haste::Sometimes,
-        invalidation: Haste::Sometimes,
+        registration: Overtaking::Sometimes,
+        invalidation: Overtaking::Sometimes,
         loads_at_once: true,
         frees_slots_on_poll: true,
-        segment: 65_536,
+        merges_pages: false,
         page: 4096,
         covers_gaps: false,
         overrun: (WcStatus::LOC_LEN_ERR, WcStatus::REM_INV_REQ_ERR),
@@ -101,10 +101,12 @@ impl Profile {
         limits: limits(8192, 4_194_303, 30),
         invalidates_free: true,
         stale_key: StaleKey::Ignored,
-        registration: Haste::Never,
         loads_at_once: false,
         ..Self::STRICT
     };
+
+    /// The same behind an IOMMU that translates.
+    pub const MLX5_IOMMU: Self = Self { merges_pages: true, ..Self::MLX5 };
 
     /// The same with `use_fastreg_gaps=1`.
     pub const MLX5_GAPS: Self = Self { covers_gaps: true, ..Self::MLX5 };
@@ -117,8 +119,8 @@ impl Profile {
         name: "mlx4",
         limits: limits(16_351, 4_194_303, 30),
         too_large: Errno::EINVAL,
-        registration: Haste::Never,
-        invalidation: Haste::Never,
+        registration: Overtaking::Never,
+        invalidation: Overtaking::Never,
         loads_at_once: false,
         ..Self::STRICT
     };
@@ -128,57 +130,69 @@ impl Profile {
         name: "hfi1",
         limits: limits(16_383, 3_145_727, 96),
         too_large: Errno::EINVAL,
-        region_error: WcStatus::LOC_PROT_ERR,
+        mr_error: WcStatus::LOC_PROT_ERR,
         registers_twice: true,
         invalidates_free: true,
         stale_key: StaleKey::RefusesPost,
         ignores_bad_invalidation: true,
-        registration: Haste::Always,
-        invalidation: Haste::Always,
+        registration: Overtaking::Always,
+        invalidation: Overtaking::Always,
         frees_slots_on_poll: false,
-        segment: 4096,
         ..Self::STRICT
     };
 
-    /// Intel Ethernet, first generation.
-    pub const IRDMA: Self =
-        Self { name: "irdma", limits: limits(4063, 1_048_575, 3), ..Self::MLX4 };
+    /// Intel Ethernet, second generation. The third has one more gather element.
+    pub const IRDMA: Self = Self {
+        name: "irdma",
+        limits: limits(4063, 1_048_575, 13),
+        loads_at_once: true,
+        ..Self::MLX4
+    };
+
+    /// The first generation.
+    pub const IRDMA_GEN1: Self = Self { limits: limits(895, 1_048_575, 3), ..Self::IRDMA };
 
     /// Broadcom, from the P5 chips on.
     pub const BNXT_RE: Self = Self {
         name: "bnxt_re",
-        limits: limits(65_407, 1_048_575, 6),
+        limits: limits(65_535, 1_048_575, 6),
         too_large: Errno::EINVAL,
+        mr_error: WcStatus::GENERAL_ERR,
         loads_at_once: false,
         ..Self::STRICT
     };
+
+    /// The same with work requests of variable size.
+    pub const BNXT_RE_VARIABLE: Self = Self { limits: limits(4351, 1_048_575, 13), ..Self::BNXT_RE };
 
     /// Soft-RoCE.
     pub const RXE: Self = Self {
         name: "rxe",
         limits: limits(1_048_576, 32_767, 32),
         too_large: Errno::EINVAL,
-        region_error: WcStatus::LOC_QP_OP_ERR,
+        mr_error: WcStatus::LOC_QP_OP_ERR,
         replays: true,
         invalidates_free: true,
-        registration: Haste::Never,
-        invalidation: Haste::Never,
+        registration: Overtaking::Never,
+        invalidation: Overtaking::Never,
         frees_slots_on_poll: false,
-        segment: 4096,
         overrun: (WcStatus::LOC_QP_OP_ERR, WcStatus::REM_OP_ERR),
         ..Self::STRICT
     };
 
     /// All of them.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::STRICT,
         Self::MLX5,
+        Self::MLX5_IOMMU,
         Self::MLX5_GAPS,
         Self::MLX5_64K,
         Self::MLX4,
         Self::HFI1,
+        Self::IRDMA_GEN1,
         Self::IRDMA,
         Self::BNXT_RE,
+        Self::BNXT_RE_VARIABLE,
         Self::RXE,
     ];
 }

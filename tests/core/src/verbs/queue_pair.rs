@@ -6,7 +6,7 @@ use std::{collections::VecDeque, fmt};
 
 use proto::{wire::RemoteBuf, Errno, Failure, Verb, WcStatus};
 
-use super::{Haste, Nic, Shared, StaleKey};
+use super::{Overtaking, Nic, Shared, StaleKey};
 use crate::{
     lustre::Summary,
     report::{note, require},
@@ -183,8 +183,8 @@ impl QueuePair {
     pub fn new(nic: &Shared<Nic>, capacity: Capacity) -> Result<Self, Errno> {
         let profile = nic.borrow().profile;
         let longest = capacity.send_queue.max(capacity.receive_queue);
-        let advertised = longest <= profile.limits.requests
-            && capacity.completions <= profile.limits.completions
+        let advertised = longest <= profile.limits.max_qp_wr
+            && capacity.completions <= profile.limits.max_cqe
             && capacity.max_sge <= profile.limits.max_sge;
         require!(advertised, "asked {} for queues beyond its limits", profile.name);
         if !advertised || profile.real_limit.is_some_and(|limit| longest > limit) {
@@ -216,6 +216,11 @@ impl QueuePair {
     /// How many receives are posted.
     pub fn receives_posted(&self) -> usize {
         self.receives.len()
+    }
+
+    /// Whether every slot of the receive queue is taken, but the marker's.
+    pub(crate) fn has_all_receives(&self) -> bool {
+        self.receives.len() + 1 == self.capacity.receive_queue as usize
     }
 
     pub(crate) fn has_work(&self) -> bool {
@@ -259,20 +264,20 @@ impl QueuePair {
         if self.requests.len() - freed >= self.capacity.send_queue as usize {
             return Err(Errno::ENOMEM);
         }
-        let haste = match work {
+        let overtaking = match work {
             Work::Invalidate(_) => Some(profile.invalidation),
             Work::Register(..) => Some(profile.registration),
             Work::Write(..) | Work::Send(..) => None,
         };
-        let may_hurry = self.state == State::Ready && self.unrun_local == 0;
-        let hurries = may_hurry && haste.is_some_and(|haste| self.nic.borrow_mut().hurries(haste));
-        let result = hurries.then(|| run_locally(&self.nic, &work));
+        let may_overtake = self.state == State::Ready && self.unrun_local == 0;
+        let overtakes = may_overtake && overtaking.is_some_and(|overtaking| self.nic.borrow_mut().overtakes(overtaking));
+        let result = overtakes.then(|| run_locally(&self.nic, &work));
         match result {
             Some(Err(_)) if profile.stale_key == StaleKey::RefusesPost => {
                 return Err(Errno::EINVAL)
             }
-            Some(Ok(())) if haste == Some(Haste::Always) && !signalled => return Ok(()),
-            None if haste.is_some() => self.unrun_local += 1,
+            Some(Ok(())) if overtaking == Some(Overtaking::Always) && !signalled => return Ok(()),
+            None if overtaking.is_some() => self.unrun_local += 1,
             _ => {}
         }
         self.requests.push_back(Request { work, signalled, result });
@@ -287,7 +292,7 @@ impl QueuePair {
         let response = match (&request.work, request.result) {
             (_, Some(result)) => settled(result),
             (Work::Send(bytes, key), None) => remote.on_send(bytes, *key),
-            (Work::Write(elements, to), None) => match self.nic.borrow().max_sge(elements) {
+            (Work::Write(elements, to), None) => match self.nic.borrow().gather(elements) {
                 Some(bytes) => remote.on_write(*to, &bytes),
                 None => Response::Nak(WcStatus::LOC_PROT_ERR),
             },

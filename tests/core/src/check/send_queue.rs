@@ -18,7 +18,7 @@ pub(crate) struct Chain {
 
 /// The chains of one queue pair, numbered from 1.
 #[derive(Default)]
-pub(crate) struct SendBooks {
+pub(crate) struct SendAudit {
     staged: Chain,
     posted: VecDeque<Chain>,
     completed: u64,
@@ -26,7 +26,7 @@ pub(crate) struct SendBooks {
     sends: u16,
 }
 
-impl SendBooks {
+impl SendAudit {
     /// The number of the chain being staged.
     pub(crate) fn staging(&self) -> u64 {
         self.completed + self.posted.len() as u64 + 1
