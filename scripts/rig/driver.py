@@ -37,7 +37,8 @@ for module in {LND} in_kernel_{LND} {GENERATOR} ksocklnd; do
     sed 's/^/mapped /' /sys/module/$module/parameters/mapped 2>/dev/null || true
     rmmod $module
 done
-if grep -qs '^options lnet' {lnet.OPTIONS_FILE}; then rmmod lnet; fi
+if grep -qsE '^options (lnet|libcfs)' {lnet.OPTIONS_FILE}; then rmmod lnet; fi
+if grep -qs '^options libcfs' {lnet.OPTIONS_FILE}; then rmmod libcfs; fi
 rm -f {lnet.OPTIONS_FILE}
 rdma resource show
 """

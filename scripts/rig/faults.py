@@ -36,5 +36,13 @@ def arming(point: str, skip: object = 0, period: int = 0) -> str:
     return setting(fail="none") + setting(failures=0, skip=skip, period=period, fail=point)
 
 
+def holding(point: str, skip: int = 0) -> str:
+    """Shell text that makes one task sleep at the point, until `RELEASE`."""
+    return setting(hold_skip=skip, hold=point)
+
+
+RELEASE = setting(hold="none")
+
+
 def read(guest: Guest, name: str) -> int:
     return int(guest.run(f"cat {PARAMETERS}/{name}"))

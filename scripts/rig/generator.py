@@ -72,9 +72,9 @@ def start(guest: Guest, address: str, *works: Work) -> Job:
     )
 
 
-def collect(job: Job) -> list[Outcome]:
+def collect(job: Job, timeout: float = RUN_TIMEOUT) -> list[Outcome]:
     outcomes = []
-    for line in job.output(RUN_TIMEOUT).splitlines():
+    for line in job.output(timeout).splitlines():
         found = words(line)
         numbers = (int(found[key]) for key in ("ops", "errors", "corrupt", "bytes", "usec"))
         outcomes.append(Outcome(found["succeeded"] == "1", *numbers))
@@ -85,9 +85,9 @@ def run(guest: Guest, address: str, work: Work) -> Outcome:
     return collect(start(guest, address, work))[0]
 
 
-def verify(guest: Guest, peer: Guest, *works: Work) -> None:
+def verify(guest: Guest, peer: Guest, *works: Work, timeout: float = RUN_TIMEOUT) -> None:
     """Runs each piece of work, all of which has to be done without an error."""
-    outcomes = collect(start(guest, peer.address, *works))
+    outcomes = collect(start(guest, peer.address, *works), timeout)
     for work, outcome in zip(works, outcomes, strict=True):
         if not outcome.completes(work):
             raise RigError(f"{work} gave {outcome}; {guest.console_tail()}")

@@ -17,6 +17,11 @@ from rig.spec import Spec
 from rig.target import Kernel, Target
 
 DEFAULT_TIMEOUT = 120.0
+BLOCKED_TASKS = """
+for task in $(ps -eo pid=,state= | awk '$2 == "D" { print $1 }'); do
+    cat /proc/$task/{comm,stack} || true
+done
+"""
 
 
 class GuestTimeoutError(RigError):
@@ -75,6 +80,10 @@ class Guest:
     def attempt(self, text: str, timeout: float = DEFAULT_TIMEOUT) -> Result:
         """Runs shell text that may fail."""
         return self.start(text).wait(timeout)
+
+    def blocked_tasks(self) -> str:
+        """The name and kernel stack of each task that is in uninterruptible sleep."""
+        return self.run(BLOCKED_TASKS, 20)
 
     def console_tail(self) -> str:
         log = host.STATE / f"{self.name}.log"

@@ -9,11 +9,12 @@ LNETCTL_UP = "lnetctl lnet configure\nlnetctl net add --net o2ib --if eth0"
 LCTL_UP = "lctl network up"
 
 
-def load_text(options: str = "", lnet_options: str = "") -> str:
+def load_text(options: str = "", lnet_options: str = "", libcfs_options: str = "") -> str:
     """Shell text that loads LNet, which itself loads the driver when a network starts."""
-    modules = {"ko2iblnd": options, "lnet": lnet_options}
+    modules = {"ko2iblnd": options, "lnet": lnet_options, "libcfs": libcfs_options}
     lines = "".join(f"options {name} {words}\n" for name, words in modules.items() if words)
-    reload = "if [ -d /sys/module/lnet ]; then rmmod lnet; fi\n" if lnet_options else ""
+    stale = ["lnet", "libcfs"] if libcfs_options else ["lnet"] if lnet_options else []
+    reload = "".join(f"if [ -d /sys/module/{name} ]; then rmmod {name}; fi\n" for name in stale)
     return f"printf %s '{lines}' >{OPTIONS_FILE}\n{reload}modprobe lnet\n"
 
 

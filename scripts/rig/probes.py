@@ -8,12 +8,13 @@ from rig import RigError
 from rig.driver import words
 from rig.guest import Guest
 
-EVENT = re.compile(r" (\d+\.\d+): (\w+): \(.*\) ?(.*)")
+EVENT = re.compile(r"\[(\d+)\] \S+ +(\d+\.\d+): (\w+): \(.*\) ?(.*)")
 
 
 @dataclass(frozen=True)
 class Event:
     name: str
+    cpu: int
     seconds: float
     values: dict[str, int]
 
@@ -30,7 +31,7 @@ class Probes:
         return f"/sys/kernel/tracing/instances/{self.group}"
 
     def start_text(self) -> str:
-        """Shell text that starts a new record. The probes stay until the guest stops."""
+        """Shell text that starts a new record. The probes stay until `stop_text`."""
         quoted = " ".join(f"'{line}'" for line in self.lines)
         return f"""
             if [ ! -d {self.instance} ]; then
@@ -42,12 +43,19 @@ class Probes:
             : >{self.instance}/trace
         """
 
+    def stop_text(self) -> str:
+        names = " ".join(line.split()[0].partition(":")[2] for line in self.lines)
+        return f"""
+            rmdir {self.instance}
+            printf -- '-:%s\\n' {names} >>/sys/kernel/tracing/kprobe_events
+        """
+
     def events(self, guest: Guest) -> list[Event]:
         trace = guest.run(f"cat {self.instance}/trace")
         kept, written = re.findall(r"entries-written: (\d+)/(\d+)", trace)[0]
         if kept != written:
             raise RigError(f"guest {guest.number}: the trace kept {kept} of {written} events")
         return [
-            Event(name, float(seconds), {key: int(value) for key, value in words(fields).items()})
-            for seconds, name, fields in EVENT.findall(trace)
+            Event(name, int(cpu), float(seconds), {k: int(v) for k, v in words(fields).items()})
+            for cpu, seconds, name, fields in EVENT.findall(trace)
         ]

@@ -37,6 +37,8 @@ class Machine:
     count_instructions: bool = False
     kernel_arguments: str = ""
     mebibytes: int = 1024
+    # Two NUMA nodes. Node N has CPU N, and the Nth half of the memory.
+    numa: bool = False
 
 
 def has_kvm() -> bool:
@@ -71,6 +73,11 @@ def start_guest(number: int, size: int, driver: str, target: Target, machine: Ma
         f"-virtfs local,path={target.userland},mount_tag=root,{READ_ONLY}",
         "-virtfs local,path=jobs,mount_tag=jobs,security_model=none",
     ]
+    for node in range(2) if machine.numa else ():
+        options += [
+            f"-object memory-backend-ram,id=node{node},size={machine.mebibytes // 2}M",
+            f"-numa node,nodeid={node},cpus={node},memdev=node{node}",
+        ]
     listens = size == 2 and number == 1
     plugs = {f"net{net}": _plug(net, 2 if listens else number, listens=listens) for net in NETWORKS}
     for net in NETWORKS:

@@ -72,7 +72,8 @@ WRAP(u64, c_ib_dma_map_single, struct ib_device *device, void *memory, size_t le
 	struct mapping *mapping;
 	void *copy;
 
-	if (fails("allocate"))
+	/* This is the last step in making a message buffer, and the only one that is just theirs. */
+	if (fails("allocate") || fails("buffer"))
 		return DMA_MAPPING_ERROR;
 	copy = kmemdup(memory, len, GFP_NOIO | __GFP_NOFAIL);
 	mapping = add((unsigned long)copy, len, direction);

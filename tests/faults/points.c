@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* When to fail, and the allocations that can. */
+/* When to fail or to sleep, and the allocations that can. */
+
+#include <linux/delay.h>
 
 #include "faults.h"
 
@@ -12,6 +14,13 @@ module_param_string(fail, fail, sizeof(fail), 0600);
 module_param(skip, uint, 0600);
 module_param(period, uint, 0600);
 module_param(failures, uint, 0600);
+
+/* After `hold_skip` passes, one task sleeps at `hold` until that changes. Others go on. */
+static char hold[32];
+static unsigned int hold_skip, held;
+module_param_string(hold, hold, sizeof(hold), 0600);
+module_param(hold_skip, uint, 0600);
+module_param(held, uint, 0400);
 
 /* The longest queue that the device makes, whatever it advertises. */
 static unsigned int longest_queue = UINT_MAX;
@@ -31,6 +40,22 @@ bool fails(const char *point)
 	}
 	spin_unlock_irqrestore(&lock, flags);
 	return now;
+}
+
+static void sleep_if_held(const char *point)
+{
+	might_sleep();
+	spin_lock_irq(&lock);
+	if (sysfs_streq(hold, point) && !hold_skip--) {
+		held++;
+		while (sysfs_streq(hold, point)) {
+			spin_unlock_irq(&lock);
+			msleep(20);
+			spin_lock_irq(&lock);
+		}
+		held--;
+	}
+	spin_unlock_irq(&lock);
 }
 
 #ifdef O2IB_STANDALONE
@@ -60,6 +85,12 @@ WRAP(void *, rust_helper_kvrealloc_node_align, const void *old, size_t size, uns
 	return __real_rust_helper_kvrealloc_node_align(old, size, align, flags, node);
 }
 #endif
+
+WRAP(struct page *, c_alloc_zeroed_page, void)
+{
+	sleep_if_held("page");
+	return __real_c_alloc_zeroed_page();
+}
 
 WRAP(struct workqueue_struct *, c_alloc_workqueue, unsigned int flags)
 {
@@ -98,6 +129,7 @@ WRAP(int, rdma_create_qp, struct rdma_cm_id *id, struct ib_pd *pd, struct ib_qp_
 
 WRAP(struct ib_mr *, ib_alloc_mr, struct ib_pd *pd, enum ib_mr_type type, u32 pages)
 {
+	sleep_if_held("region");
 	if (fails("allocate") || fails("region"))
 		return ERR_PTR(-ENOMEM);
 	return __real_ib_alloc_mr(pd, type, pages);
@@ -106,5 +138,6 @@ WRAP(struct ib_mr *, ib_alloc_mr, struct ib_pd *pd, enum ib_mr_type type, u32 pa
 /* The region goes anyway, so that the test leaves nothing on the device. */
 WRAP(int, c_ib_dereg_mr, struct ib_mr *mr)
 {
+	sleep_if_held("destroy-region");
 	return __real_c_ib_dereg_mr(mr) ?: fails("destroy-region") ? -ENOMEM : 0;
 }

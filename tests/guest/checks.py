@@ -173,6 +173,11 @@ def assert_regions_sound(guest: Guest, module: str) -> regions.History:
     return history
 
 
+def last_error(guest: Guest) -> str:
+    """Of the generator's only peer."""
+    return driver.state(guest, driver.GENERATOR, "peers")[0].get("last_error", "")
+
+
 def assert_logged(guest: Guest, module: str, word: str) -> None:
     lines = driver.log_lines(guest, f"{module}: ")
     assert any(word in line for line in lines), f"no line names {word}: {lines}"

@@ -1,12 +1,13 @@
 """One cluster serves all tests. Each test ends by unloading; a failure brings a reboot."""
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
+from rig import RigError, driver, host, qemu, target
 from rig import cluster as clusters
-from rig import driver, host, qemu, target
 from rig.cluster import Cluster
 from rig.guest import Guest
 from rig.spec import Spec
@@ -97,10 +98,17 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         yield
         if booted:
             driver.finish(booted.guests)
-    except BaseException:
-        for guest in booted.guests if booted else []:
-            item.add_report_section("call", guest.name, guest.console_tail())
-        KEEPER.discard()
+    except BaseException as error:
+        try:
+            for guest in booted.guests if booted else []:
+                item.add_report_section("call", guest.name, guest.console_tail())
+                # Not after a skip or an interrupt.
+                if isinstance(error, Exception):
+                    with suppress(RigError):
+                        blocked = guest.blocked_tasks()
+                        item.add_report_section("call", f"{guest.name} blocked tasks", blocked)
+        finally:
+            KEEPER.discard()
         raise
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import checks
 import doctor
-from checks import SHORT_TIMEOUT
+from checks import SHORT_TIMEOUT, last_error
 from rig import driver, faults, generator, host, qemu
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, RESULT, Work
@@ -42,10 +42,6 @@ def assert_recovers(guest: Guest, peer: Guest) -> None:
     guest.run(faults.setting(fail="none"))
     checks.eventually("it answers", lambda: generator.run(guest, peer.address, Work("ping")).ops)
     generator.verify(guest, peer, *BOTH_WAYS)
-
-
-def last_error(guest: Guest) -> str:
-    return driver.state(guest, GENERATOR, "peers")[0].get("last_error", "")
 
 
 def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
@@ -96,6 +92,25 @@ def test_fault_16_device_refuses_large_queues(guests: list[Guest]) -> None:
     checks.await_disconnected(guest, peer)
     assert not generator.run(guest, peer.address, Work("ping")).succeeded
     checks.assert_logged(guest, GENERATOR, "creating a queue pair failed on this node (ENOMEM)")
+
+
+@pytest.mark.parametrize("role", ["dialled", checks.long("accepted")])
+def test_a_passing_shortage_leaves_no_shallow_connection(guests: list[Guest], role: str) -> None:
+    """With so few sends, the next smaller queues would have less depth."""
+    options = f"{SHORT} peer_credits=16 concurrent_sends=8"
+    guest, peer = guests
+    faults.up(guest, options)
+    generator.up([peer], options)
+    dialler, listener = (guest, peer) if role == "dialled" else (peer, guest)
+    guest.run(faults.arming("buffer", skip=3))
+    checks.eventually(
+        "it answers", lambda: generator.run(dialler, listener.address, Work("ping")).ops
+    )
+    assert faults.read(guest, "failures") == 1
+    connections = driver.connections(guest, GENERATOR, peer)
+    established = [each for each in connections if each["state"] == "established"]
+    assert [(each["depth"], each["sends"]) for each in established] == [("16", "8")]
+    assert not driver.log_lines(guest, "cannot make queues")
 
 
 STATES = {

@@ -9,6 +9,7 @@ from rig import driver, lnet, lst
 from rig.driver import GENERATOR, LND
 from rig.generator import CONTROL
 from rig.guest import Guest
+from rig.probes import Probes
 
 C_DEFAULTS = driver.words("""
     service=987 cksum=0 timeout=50 nscheds=0 conns_per_peer=1 ntx=512 credits=256 peer_credits=8
@@ -55,6 +56,8 @@ IN_REAL_USE = {
 }
 MOST_UNUSUAL = ("opa-wiki", "hpe-server")
 NET_SHOW = "lnetctl net show -v --net o2ib"
+# The vector that the device is asked for, in a struct ib_cq_init_attr.
+VECTORS = Probes("vectors", ["p:vectors/create rxe_create_cq vector=+4($arg2):u32"])
 
 
 def options_in_sysfs(guest: Guest, module: str) -> dict[str, tuple[str, str]]:
@@ -115,11 +118,13 @@ def test_opa_alias(pair: list[Guest]) -> None:
         guest.run(f"echo '{lines}' >{lnet.OPTIONS_FILE}\nmodprobe ko2iblnd-opa\n{lnet.LNETCTL_UP}")
     assert "conns_per_peer: 4" in checks.same_output(pair, NET_SHOW)
     lst.load(pair)
+    pair[0].run(VECTORS.start_text())
     with lst.session(*pair) as session:
         session.verify(*checks.MIB_EACH_WAY)
     connections = driver.connections(pair[0], LND, pair[1])
     assert [each["depth"] for each in connections] == ["32"] * 4
-    assert {each["vector"] for each in connections} == {"0", "1"}
+    assert {event.values["vector"] for event in VECTORS.events(pair[0])} == {0, 1}
+    pair[0].run(VECTORS.stop_text())
 
 
 @pytest.mark.parametrize("drivers", ["rust-rust"])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 import checks
-from rig import driver, lnet, lst
+from rig import driver, host, lnet, lst
 from rig.driver import LND
 from rig.guest import Guest, run_each
 from rig.lst import Work
@@ -24,6 +24,9 @@ ROUTED_WORK = [
     for operation in ("read", "write")
     for size, offset in (("2k", 0), ("1M", 0), ("1022k", 2048))
 ]
+TRACING = "/sys/kernel/tracing"
+STACK_TRACER = "/proc/sys/kernel/stack_tracer_enabled"
+KERNEL_STACK = 16384
 
 
 def start(guests: list[Guest], *networks: str, options: str = "", lnet_options: str = "") -> None:
@@ -89,6 +92,21 @@ def test_fault_18_router_with_few_buffers(pair: list[Guest]) -> None:
         both = reads.work.count + writes.work.count
         assert session.start_together(reads, writes) == both
         assert session.new_errors() == 0
+
+
+@pytest.mark.long
+@pytest.mark.skipif(host.DEBUG_KERNEL, reason="it has larger frames, and no stack tracer")
+@pytest.mark.boot(guests=3)
+@pytest.mark.parametrize("drivers", ["rust-rust-rust"])
+def test_routed_load_takes_under_half_of_the_stack(pair: list[Guest]) -> None:
+    """The tracer measures on entry to each C function, so it counts the Rust frames above."""
+    with routed(pair, "o2ib1") as session:
+        run_each(pair, f"echo 1 >{STACK_TRACER}\necho 0 >{TRACING}/stack_max_size")
+        session.verify(*(Work(op, size, 4) for op in ("read", "write") for size in ("2k", "256k")))
+        reports = run_each(pair, f"echo 0 >{STACK_TRACER}\ncat {TRACING}/stack_{{max_size,trace}}")
+    for report in reports:
+        print(report)
+        assert 0 < int(report.split()[0]) < KERNEL_STACK // 2
 
 
 @pytest.mark.parametrize("drivers", ["rust-c"])
