@@ -21,7 +21,7 @@ use crate::{
     peer::{Peer, Peers},
     resources::ConnResources,
     ulp::Ulp,
-    verbs::{ConnectRequest, Mapping},
+    verbs::{ConnectRequest, Mapping, Verbs},
 };
 
 /// The calls into the upper layer that may sleep for any time, and may call the driver. They come
@@ -115,6 +115,11 @@ impl<U: Upcalls> Ni<U> {
     /// Its NID.
     pub fn nid(&self) -> Nid {
         self.local.nid
+    }
+
+    /// Looks at the PD of its device, if it has one just now.
+    pub fn inspect_pd<R>(&self, look: impl FnOnce(&<U::Verbs as Verbs>::Pd) -> R) -> Option<R> {
+        self.address.resources().map(|dev| look(dev.pd()))
     }
 
     /// The way to the next hop `to`.
