@@ -19,7 +19,11 @@ pub(crate) struct Address<V: Verbs> {
 }
 
 impl<V: Verbs> Address<V> {
-    pub(crate) fn new(namespace: V::Namespace, socket: SocketAddrV4, scheduler: Scheduler) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        namespace: V::Namespace,
+        socket: SocketAddrV4,
+        scheduler: Scheduler,
+    ) -> Result<Arc<Self>> {
         let (limiter, resources) = (AcceptLimiter::new()?, new_mutex!(None)?);
         Arc::new(Self { namespace, socket, scheduler, limiter, resources })
     }
@@ -28,7 +32,10 @@ impl<V: Verbs> Address<V> {
         self.resources.lock().clone()
     }
 
-    pub(crate) fn replace_resources(&self, new: Option<Arc<DevResources<V>>>) -> Option<Arc<DevResources<V>>> {
+    pub(crate) fn replace_resources(
+        &self,
+        new: Option<Arc<DevResources<V>>>,
+    ) -> Option<Arc<DevResources<V>>> {
         core::mem::replace(&mut self.resources.lock(), new)
     }
 }

@@ -5,7 +5,7 @@
 
 use core::net::Ipv4Addr;
 
-use proto::{handshake::RejectCause, admission};
+use proto::{admission, handshake::RejectCause};
 use sys::{new_mutex, prelude::*, Map, Mutex};
 
 struct Taken {

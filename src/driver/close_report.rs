@@ -17,7 +17,9 @@ impl<Name: Display> CloseReport<Name> {
     pub(crate) fn publish(&self, peer: Nid, report: Report) {
         match report {
             Report::Nothing => {}
-            Report::Failed => log::limited!(Strangers, Warning, "a connection with {peer} failed: {self}"),
+            Report::Failed => {
+                log::limited!(Strangers, Warning, "a connection with {peer} failed: {self}")
+            }
             Report::Lost => log::limited!(Peers, Error, "lost peer {peer}: {self}"),
         }
     }

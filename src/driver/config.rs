@@ -8,7 +8,10 @@ use proto::{
 };
 use sys::{clock, log, prelude::*, AtomicU64};
 
-use crate::{ulp::{Module, Ulp}, verbs::Retries};
+use crate::{
+    ulp::{Module, Ulp},
+    verbs::Retries,
+};
 
 #[inline]
 pub(crate) fn option<U: Ulp>(option: Opt) -> i32 {

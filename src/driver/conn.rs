@@ -8,8 +8,8 @@
 use core::mem;
 
 use proto::{
-    handshake::Agreement, options::Settings, wire::Header, Cause, Connection, Context, Errno, Instant, Nid, Outcome, Outgoing,
-    Pending, Queue, RxToken, Seconds, TransferKind, Verdict,
+    handshake::Agreement, options::Settings, wire::Header, Cause, Connection, Context, Errno,
+    Instant, Nid, Outcome, Outgoing, Pending, Queue, RxToken, Seconds, TransferKind, Verdict,
 };
 use sys::{new_mutex, prelude::*, DeferredDrop, Mutex, NumaNode, QueueKind, Work};
 
@@ -52,7 +52,11 @@ pub(crate) trait ConnOwner: Clone + Resource + Sync {
 
     // These may call it.
     fn launch_tx(&self, to: Nid, outgoing: Outgoing<MappingOf<Self>>);
-    fn parse(&self, from: Nid, arrivals: &mut impl Iterator<Item = Arrival<Self::Rx>>) -> Result<(), Errno>;
+    fn parse(
+        &self,
+        from: Nid,
+        arrivals: &mut impl Iterator<Item = Arrival<Self::Rx>>,
+    ) -> Result<(), Errno>;
     fn finalize(&self, message: MappingOf<Self>, outcome: Outcome);
     fn peer_down(&self, peer: Nid, silent_for: Option<Seconds>);
 }
@@ -140,7 +144,13 @@ impl<N: ConnOwner> From<Arc<ConnInner<N>>> for Conn<N> {
 
 impl<N: ConnOwner> Conn<N> {
     /// Nothing happens on it until the first [`update`](Self::update). Sleeps.
-    pub(crate) fn new(ni: &N, info: ConnInfo, dev: &DevResources<VerbsOf<N>>, core: Core<N>, fns: WorkFns<N>) -> Result<Self> {
+    pub(crate) fn new(
+        ni: &N,
+        info: ConnInfo,
+        dev: &DevResources<VerbsOf<N>>,
+        core: Core<N>,
+        fns: WorkFns<N>,
+    ) -> Result<Self> {
         let node = NumaNode::of_cpu(info.placement.cpu);
         let new_rx = || Ok(Box::new_uninit_on(node)?.write(Rx(None).into()));
         let state = State {
@@ -204,7 +214,9 @@ impl<N: ConnOwner> Conn<N> {
         // The timer only ever moves earlier, so a message's own deadline does not touch it. One
         // that is no longer needed would keep the connection alive, and so is run out at once.
         let wake = match state.core.wake_at() {
-            Instant::NEVER if state.core.is_closed() && state.due != Instant::NEVER => Instant::AT_ONCE,
+            Instant::NEVER if state.core.is_closed() && state.due != Instant::NEVER => {
+                Instant::AT_ONCE
+            }
             wake => wake,
         };
         if wake < state.due {
@@ -216,7 +228,11 @@ impl<N: ConnOwner> Conn<N> {
     /// This CPU if it is in the connection's CPT, or else its home CPU.
     fn near_cpu(&self) -> u32 {
         let (here, home) = (sys::current_cpu(), self.info.placement);
-        if N::Ulp::cpt_of(here) == Some(home.cpt) { here } else { home.cpu }
+        if N::Ulp::cpt_of(here) == Some(home.cpt) {
+            here
+        } else {
+            home.cpu
+        }
     }
 
     /// Usable in any context.
@@ -236,7 +252,8 @@ impl<N: ConnOwner> Conn<N> {
     /// Acts on a batch of completions, posts what they allow, and arms the CQ.
     fn poll_work(&self) {
         let again = self.update(|State { core, .. }, cx| {
-            let batch = (0..BUDGET).map_while(|_| core.ops().poll().map(|completed| core.completed(completed, cx)));
+            let batch = (0..BUDGET)
+                .map_while(|_| core.ops().poll().map(|completed| core.completed(completed, cx)));
             let exhausted = batch.count() == BUDGET;
             if core.is_overtaken() {
                 core.ops().id.iter().for_each(CmId::notify_established);

@@ -79,7 +79,9 @@ impl<N: ConnOwner> Conn<N> {
         let is_taken = |error| matches!(errno(error), Errno::EADDRINUSE | Errno::EADDRNOTAVAIL);
         ports
             .rev()
-            .map(|port| id.resolve_address(SocketAddrV4::new(*local.socket.ip(), port), to, millis(limit)))
+            .map(|port| {
+                id.resolve_address(SocketAddrV4::new(*local.socket.ip(), port), to, millis(limit))
+            })
             .find(|result| !result.is_err_and(is_taken))
             .unwrap_or(Err(error(Errno::EADDRNOTAVAIL)))
     }
@@ -104,13 +106,18 @@ impl<N: ConnOwner> Conn<N> {
         let (wanted, sizes) = (self.info.wanted_depth, self.state.lock().core.status().sizes);
         if let Some(depth) = sizes.map(|sizes| sizes.depth).filter(|depth| *depth < wanted) {
             let peer = self.info.peer;
-            log::limited!(Strangers, Warning, "the device cannot make queues for depth {wanted}; using {depth} with {peer}");
+            log::limited!(
+                Strangers,
+                Warning,
+                "the device cannot make queues for depth {wanted}; using {depth} with {peer}"
+            );
         }
     }
 
     /// Stops posting, and starts the drain.
     fn flush(&self) {
-        let (in_use, mut queues) = self.update(|state, _| (state.in_use, state.core.ops().qp.as_mut().and_then(Qp::stop)));
+        let (in_use, mut queues) =
+            self.update(|state, _| (state.in_use, state.core.ops().qp.as_mut().and_then(Qp::stop)));
         if in_use {
             self.ni.closing(self);
         }
@@ -144,7 +151,9 @@ impl<N: ConnOwner> Conn<N> {
                 log::warn_once();
             }
             self.trace("closed", cause.word());
-            self.ni.ended(self, &cause).inspect(|verdict| report.publish(self.info.peer, verdict.report))
+            self.ni
+                .ended(self, &cause)
+                .inspect(|verdict| report.publish(self.info.peer, verdict.report))
         });
         let detached = self.update(|state, cx| {
             state.verdict = verdict;
@@ -170,13 +179,22 @@ impl<N: ConnOwner> ConnHandler for Conn<N> {
                 CmStep::Handled => return,
                 CmStep::Ignored => {
                     let peer = self.info.peer;
-                    return log::limited!(Strangers, Info, "ignored an untimely connection event for {peer}");
+                    return log::limited!(
+                        Strangers,
+                        Info,
+                        "ignored an untimely connection event for {peer}"
+                    );
                 }
-                CmStep::ResolveRoute(limit) => ("resolving a route", id.resolve_route(self.ni.settings().tos, millis(limit))),
+                CmStep::ResolveRoute(limit) => {
+                    ("resolving a route", id.resolve_route(self.ni.settings().tos, millis(limit)))
+                }
                 CmStep::Connect(private_data) => {
                     config::forced_mtu::<N::Ulp>().into_iter().for_each(|mtu| id.set_mtu(mtu));
                     state.mtu = id.mtu();
-                    ("sending a connection request", id.connect(&private_data, config::retries::<N::Ulp>()))
+                    (
+                        "sending a connection request",
+                        id.connect(&private_data, config::retries::<N::Ulp>()),
+                    )
                 }
             };
             if let Err(error) = result {

@@ -33,17 +33,23 @@ impl<N: ConnOwner> Conn<N> {
     /// Takes a message, or hands it back if the connection is closing.
     ///
     /// Context: the sender's. May wait for memory, with the connection unlocked.
-    pub(crate) fn queue_tx(&self, mut outgoing: Outgoing<MappingOf<N>>) -> Option<Outgoing<MappingOf<N>>> {
+    pub(crate) fn queue_tx(
+        &self,
+        mut outgoing: Outgoing<MappingOf<N>>,
+    ) -> Option<Outgoing<MappingOf<N>>> {
         let (message, outcome) = loop {
             let size;
-            (outgoing, size) = match self.update(|state, cx| state.core.queue_tx(outgoing, cx)).err()? {
-                Refusal::Closed(outgoing) => return Some(outgoing),
-                Refusal::Failed(message, outcome) => break (message, outcome),
-                Refusal::Full(outgoing, size) => (outgoing, size),
-            };
+            (outgoing, size) =
+                match self.update(|state, cx| state.core.queue_tx(outgoing, cx)).err()? {
+                    Refusal::Closed(outgoing) => return Some(outgoing),
+                    Refusal::Failed(message, outcome) => break (message, outcome),
+                    Refusal::Full(outgoing, size) => (outgoing, size),
+                };
             match TransferTable::new(size, NumaNode::of_cpu(self.info.placement.cpu)) {
                 Ok(table) => self.state.lock().core.grow(table),
-                Err(_) => break (outgoing.message, Outcome::Failed(Errno::ENOMEM, Health::LocalDropped)),
+                Err(_) => {
+                    break (outgoing.message, Outcome::Failed(Errno::ENOMEM, Health::LocalDropped))
+                }
             }
         };
         self.ni.finalize(message, outcome);
@@ -101,7 +107,8 @@ impl<N: ConnOwner> Conn<N> {
     pub(crate) fn done_work(&self) {
         for _ in 0..BUDGET {
             let next = self.update(|state, _| {
-                let next = Next::of_sender(state).or_else(|| state.core.take_received().map(Next::Finalize));
+                let next = Next::of_sender(state)
+                    .or_else(|| state.core.take_received().map(Next::Finalize));
                 state.done_active = next.is_some();
                 next
             });
@@ -116,7 +123,8 @@ impl<N: ConnOwner> Conn<N> {
         while let Some(next) = self.update(|state, _| Next::of_sender(state)) {
             self.carry_out(next);
         }
-        let (verdict, last_heard) = self.update(|state, _| (state.verdict.take(), state.core.last_heard()));
+        let (verdict, last_heard) =
+            self.update(|state, _| (state.verdict.take(), state.core.last_heard()));
         let Some(mut verdict) = verdict else { return };
         while let Some(outgoing) = verdict.failed.pop() {
             self.ni.finalize(outgoing.message, verdict.outcome);

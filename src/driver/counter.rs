@@ -44,4 +44,3 @@ counters! {
     /// Messages and buffers dropped instead of being finished. Anything but 0 is a bug.
     Dropped = "dropped",
 }
-

@@ -32,7 +32,9 @@ pub fn files<U: Upcalls>() -> [(&'static CStr, Show<U>); 5] {
         (c"connections", |driver, out| driver.for_each_dev(|dev| connections(dev, out))),
         (c"pools", |driver, out| driver.for_each_dev(|dev| pools(dev, out))),
         (c"counters", |_, out| {
-            Counter::ALL.iter().try_for_each(|(counter, name)| writeln!(out, "{name} {}", U::Module::counted(*counter)))
+            Counter::ALL.iter().try_for_each(|(counter, name)| {
+                writeln!(out, "{name} {}", U::Module::counted(*counter))
+            })
         }),
     ]
 }
@@ -42,7 +44,8 @@ pub fn peer_at<U: Upcalls>(ni: &Ni<U>, mut index: usize) -> Option<(Nid, usize)>
     ni.peers.buckets().find_map(|bucket| {
         let bucket = bucket.lock();
         let mut active = bucket.all().filter(|(_, peer)| !peer.is_idle());
-        let (nid, peer) = active.find(|_| index.checked_sub(1).map(|less| index = less).is_none())?;
+        let (nid, peer) =
+            active.find(|_| index.checked_sub(1).map(|less| index = less).is_none())?;
         Some((*nid, peer.connections().count()))
     })
 }
@@ -85,12 +88,7 @@ fn peers<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
     Ok(())
 }
 
-fn peer<U: Upcalls>(
-    ni: &Ni<U>,
-    nid: Nid,
-    peer: &Peer<Ni<U>>,
-    out: &mut dyn Write,
-) -> fmt::Result {
+fn peer<U: Upcalls>(ni: &Ni<U>, nid: Nid, peer: &Peer<Ni<U>>, out: &mut dyn Write) -> fmt::Result {
     let (history, now) = (peer.history(), config::now());
     write!(
         out,
@@ -123,7 +121,11 @@ fn connection<U: Upcalls>(conn: &Conn<Ni<U>>, out: &mut dyn Write) -> fmt::Resul
         status.state
     )?;
     if let Some((params, credits)) = status.agreed {
-        write!(out, " version={} depth={} frags={}", params.version, params.depth, params.fragments)?;
+        write!(
+            out,
+            " version={} depth={} frags={}",
+            params.version, params.depth, params.fragments
+        )?;
         write!(
             out,
             " credits={} peer_credits={} owed={} reply_slots={}",
@@ -145,23 +147,24 @@ fn connection<U: Upcalls>(conn: &Conn<Ni<U>>, out: &mut dyn Write) -> fmt::Resul
         write!(out, " last_error={}", cause.word())?;
     }
     let ops = state.core.ops();
-if let Some(pd) = ops.pd() {
-    write!(out, " device={} vector={}", pd.device_name(), ops.vector())?;
-}
-write!(out, " partition={} cpu={}", conn.info.placement.cpt, conn.info.placement.cpu)?;
-if let Some(number) = ops.qp_number() {
-    write!(out, " qp={number}")?;
-}
-writeln!(out)
+    if let Some(pd) = ops.pd() {
+        write!(out, " device={} vector={}", pd.device_name(), ops.vector())?;
+    }
+    write!(out, " partition={} cpu={}", conn.info.placement.cpt, conn.info.placement.cpu)?;
+    if let Some(number) = ops.qp_number() {
+        write!(out, " qp={number}")?;
+    }
+    writeln!(out)
 }
 
 fn pools<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
     let Some(resources) = dev.address.resources() else { return Ok(()) };
     let (address, device) = (dev.address.socket.ip(), resources.pd().device_name());
     for (cpt, pools) in resources.cpts.iter().enumerate() {
-    let all @ [mrs, tables, bounces] = [pools.mrs.stats(), pools.tables.stats(), pools.bounces.stats()];
-    write!(out, "address={address} device={device} partition={cpt}")?;
-    writeln!(
+        let all @ [mrs, tables, bounces] =
+            [pools.mrs.stats(), pools.tables.stats(), pools.bounces.stats()];
+        write!(out, "address={address} device={device} partition={cpt}")?;
+        writeln!(
         out,
         " idle_regions={} idle_tables={} dirty_regions={} exhausted={} failing={} idle_bounces={}",
         mrs.idle,
@@ -171,6 +174,6 @@ fn pools<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
         u8::from(all.iter().any(|stats| stats.failing)),
         bounces.idle
     )?;
-}
-Ok(())
+    }
+    Ok(())
 }

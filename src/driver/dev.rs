@@ -65,7 +65,8 @@ pub(crate) struct DevInner<U: Upcalls> {
 impl<U: Upcalls> Dev<U> {
     /// Listens on `address`, of the interface `name`. A failure is explained in the log.
     pub(crate) fn open(address: Arc<Address<U::Verbs>>, name: &dyn Display) -> Result<Self> {
-        let state = State { listener: None, watch: None, trim_at: config::now().after(TRIM_PERIOD) };
+        let state =
+            State { listener: None, watch: None, trim_at: config::now().after(TRIM_PERIOD) };
         let dev = Self(Arc::new(DevInner {
             dev_work: Work::new(&address.scheduler, QueueKind::Dev, |dev| Self(dev).dev_work())?,
             address,
@@ -84,7 +85,12 @@ impl<U: Upcalls> Dev<U> {
                 Errno::EOPNOTSUPP => "its RDMA device cannot fast-register 1 MiB",
                 _ => "the RDMA core refused",
             };
-            log::always!(Error, "cannot listen on {} of {name}: {why} ({})", dev.address.socket, errno(*error));
+            log::always!(
+                Error,
+                "cannot listen on {} of {name}: {why} ({})",
+                dev.address.socket,
+                errno(*error)
+            );
         })?;
         let mut state = dev.state.lock();
         state.watch = Some(watch);
@@ -117,7 +123,10 @@ impl<U: Upcalls> Dev<U> {
     }
 
     fn take_binding(&self, state: &mut State<U::Verbs>) -> Option<Binding<U::Verbs>> {
-        Some(Binding { listener: state.listener.take()?, resources: self.address.replace_resources(None)? })
+        Some(Binding {
+            listener: state.listener.take()?,
+            resources: self.address.replace_resources(None)?,
+        })
     }
 
     fn wake(&self) {
@@ -149,7 +158,9 @@ impl<U: Upcalls> Dev<U> {
 
     /// Whether the address is on another device now, as after a bond's failover.
     fn has_moved(&self) -> bool {
-        let Ok(probe) = self.bind_to(SocketAddrV4::new(*self.address.socket.ip(), 0)) else { return false };
+        let Ok(probe) = self.bind_to(SocketAddrV4::new(*self.address.socket.ip(), 0)) else {
+            return false;
+        };
         let state = self.state.lock();
         state.listener.as_ref().is_some_and(|listener| !listener.is_on_device_of(&probe))
     }
@@ -157,7 +168,12 @@ impl<U: Upcalls> Dev<U> {
     fn give_up_device(&self) {
         let Some(binding) = self.take_binding(&mut self.state.lock()) else { return };
         let device = binding.resources.pd().device_name();
-        log::limited!(Node, Warning, "{} is leaving RDMA device {device}", self.address.socket.ip());
+        log::limited!(
+            Node,
+            Warning,
+            "{} is leaving RDMA device {device}",
+            self.address.socket.ip()
+        );
         self.link.report(&self.address, &self.nis);
         self.nis.iter().for_each(|ni| _ = ni.disconnect(Nid::ANY, Cause::DeviceGone));
         binding.shutdown();

@@ -36,16 +36,26 @@ impl<U: Upcalls> Driver<U> {
     }
 
     /// Starts an NI on the network interface `name`. A failure is explained in the log.
-    pub fn start(&self, ulp: U, namespace: <U::Verbs as Verbs>::Namespace, nid: Nid, name: &dyn Display) -> Result<StartedNi<U>> {
+    pub fn start(
+        &self,
+        ulp: U,
+        namespace: <U::Verbs as Verbs>::Namespace,
+        nid: Nid,
+        name: &dyn Display,
+    ) -> Result<StartedNi<U>> {
         let socket = SocketAddrV4::new(nid.address(), config::service_port::<U>()?);
         let mut devs = self.devs.lock();
         devs.reserve(1)?;
-        let dev = match devs.iter().find(|dev| dev.address.namespace == namespace && dev.address.socket == socket) {
+        let dev = match devs
+            .iter()
+            .find(|dev| dev.address.namespace == namespace && dev.address.socket == socket)
+        {
             Some(dev) => dev.clone(),
             None => Dev::open(Address::new(namespace, socket, self.scheduler.clone())?, name)?,
         };
         devs.push(dev.clone())?;
-        let (ni, owner) = Ni::new(ulp, nid, dev.address.clone()).inspect_err(|_| release(&mut devs, &dev))?;
+        let (ni, owner) =
+            Ni::new(ulp, nid, dev.address.clone()).inspect_err(|_| release(&mut devs, &dev))?;
         drop(devs);
         let started = StartedNi { ni, owner, dev, driver: self.clone() };
         match started.dev.add(&started.ni) {
@@ -58,9 +68,13 @@ impl<U: Upcalls> Driver<U> {
     }
 
     /// Visits each address once, with the list locked.
-    pub(crate) fn for_each_dev<E>(&self, visit: impl FnMut(&Dev<U>) -> Result<(), E>) -> Result<(), E> {
+    pub(crate) fn for_each_dev<E>(
+        &self,
+        visit: impl FnMut(&Dev<U>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let devs = self.devs.lock();
-        let is_first = |(index, dev): &(usize, &Dev<U>)| !devs.iter().take(*index).any(|other| other == *dev);
+        let is_first =
+            |(index, dev): &(usize, &Dev<U>)| !devs.iter().take(*index).any(|other| other == *dev);
         devs.iter().enumerate().filter(is_first).map(|(_, dev)| dev).try_for_each(visit)
     }
 }

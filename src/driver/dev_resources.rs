@@ -35,9 +35,17 @@ impl<V: Verbs> Pools<V> {
             steps: (4, 64),
             alloc: |source, node| source.pd.alloc_mr(source.gaps, source.cached, node),
         };
-        let tables = PoolKind { name: "scatterlists", steps: (4, 64), alloc: |(), node| V::alloc_sg_table(node) };
+        let tables = PoolKind {
+            name: "scatterlists",
+            steps: (4, 64),
+            alloc: |(), node| V::alloc_sg_table(node),
+        };
         // These are 1 MiB each.
-        let bounces = PoolKind { name: "bounce buffers", steps: (1, 1), alloc: |(), node| V::alloc_bounce(node) };
+        let bounces = PoolKind {
+            name: "bounce buffers",
+            steps: (1, 1),
+            alloc: |(), node| V::alloc_bounce(node),
+        };
         Ok(Self {
             mrs: Pool::new(mrs, source.clone(), node, scheduler)?,
             tables: Pool::new(tables, (), node, scheduler)?,
@@ -58,11 +66,17 @@ impl<V: Verbs> DevResources<V> {
     pub fn new<U: Ulp<Verbs = V>>(pd: V::Pd, scheduler: &Scheduler) -> Result<Arc<Self>> {
         let wants_gaps = config::is_set::<U>(Opt::use_fastreg_gaps);
         if wants_gaps && !pd.can_register_gaps() {
-            log::limited!(Node, Info, "use_fastreg_gaps has no effect: {} cannot register buffers with gaps", pd.device_name());
+            log::limited!(
+                Node,
+                Info,
+                "use_fastreg_gaps has no effect: {} cannot register buffers with gaps",
+                pd.device_name()
+            );
         }
         config::report_max_sge::<U>(&pd.limits());
         let gaps = wants_gaps && pd.can_register_gaps();
-        let source = Arc::new(MrSource { pd, gaps, cached: config::is_set::<U>(Opt::use_fmr_pool) })?;
+        let source =
+            Arc::new(MrSource { pd, gaps, cached: config::is_set::<U>(Opt::use_fmr_pool) })?;
         let mut cpts = Vec::with_capacity(U::cpts())?;
         for cpt in 0..U::cpts() {
             cpts.push(Pools::new(&source, U::node_of(cpt), scheduler)?)?;

@@ -12,7 +12,11 @@ impl Storage for Heap {
     type Array<T> = Vec<T>;
     type Node = NumaNode;
 
-    fn array<T>(len: usize, node: NumaNode, element: impl FnMut() -> T) -> Result<Vec<T>, NoMemory> {
+    fn array<T>(
+        len: usize,
+        node: NumaNode,
+        element: impl FnMut() -> T,
+    ) -> Result<Vec<T>, NoMemory> {
         fill(with_noio(|| Vec::with_capacity_on(len, node)), len, element)
     }
 }
@@ -29,6 +33,10 @@ impl Storage for NoWait {
     }
 }
 
-fn fill<T>(room: Result<Vec<T>>, len: usize, mut element: impl FnMut() -> T) -> Result<Vec<T>, NoMemory> {
+fn fill<T>(
+    room: Result<Vec<T>>,
+    len: usize,
+    mut element: impl FnMut() -> T,
+) -> Result<Vec<T>, NoMemory> {
     room.and_then(|room| room.filled(len, || Ok(element()))).map_err(|_| NoMemory)
 }

@@ -30,7 +30,11 @@ use crate::{
 pub trait Upcalls: Ulp {
     /// Announces a batch of messages. Each that it takes must be answered, now or later, except the
     /// one for which it fails.
-    fn parse(ni: &Ni<Self>, from: Nid, arrivals: &mut impl Iterator<Item = Arrival<Rx<Self>>>) -> Result<(), Errno>;
+    fn parse(
+        ni: &Ni<Self>,
+        from: Nid,
+        arrivals: &mut impl Iterator<Item = Arrival<Rx<Self>>>,
+    ) -> Result<(), Errno>;
     /// Takes back a message that was sent, or given as an answer.
     fn finalize(ni: &Ni<Self>, message: Self::Message, outcome: Outcome);
     /// `silent_for` is `None` if the peer was never heard.
@@ -100,10 +104,18 @@ pub struct NiInner<U: Upcalls> {
 }
 
 impl<U: Upcalls> Ni<U> {
-    pub(crate) fn new(ulp: U, nid: Nid, address: Arc<Address<U::Verbs>>) -> Result<(Self, Owner<NiInner<U>>)> {
+    pub(crate) fn new(
+        ulp: U,
+        nid: Nid,
+        address: Arc<Address<U::Verbs>>,
+    ) -> Result<(Self, Owner<NiInner<U>>)> {
         let owner = Owner::new(NiInner {
             ulp,
-            local: Endpoint::new(nid, clock::wall_micros(), config::is_set::<U>(Opt::remote_invalidation)),
+            local: Endpoint::new(
+                nid,
+                clock::wall_micros(),
+                config::is_set::<U>(Opt::remote_invalidation),
+            ),
             address,
             peers: Peers::new()?,
             next_serial: AtomicU64::new(0),
@@ -130,7 +142,12 @@ impl<U: Upcalls> Ni<U> {
 
     /// Finds a connection other than the one that has `closed`, or keeps the message for one.
     #[inline(never)]
-    fn launch_after(&self, to: Nid, mut outgoing: Outgoing<U::Mapping>, mut closed: Option<Conn<Self>>) {
+    fn launch_after(
+        &self,
+        to: Nid,
+        mut outgoing: Outgoing<U::Mapping>,
+        mut closed: Option<Conn<Self>>,
+    ) {
         let mut bucket = loop {
             let mut bucket = self.peers.lock(to);
             let route = bucket.get(to).and_then(|peer| {
@@ -155,7 +172,12 @@ impl<U: Upcalls> Ni<U> {
 
     /// Keeps a message until there is a connection, and connects if nobody has. Hands the message
     /// back if neither can be done.
-    fn hold(&self, peer: &mut Peer<Self>, nid: Nid, outgoing: Outgoing<U::Mapping>) -> Option<(Outgoing<U::Mapping>, Error)> {
+    fn hold(
+        &self,
+        peer: &mut Peer<Self>,
+        nid: Nid,
+        outgoing: Outgoing<U::Mapping>,
+    ) -> Option<(Outgoing<U::Mapping>, Error)> {
         let settings = self.settings();
         let mut attempts = peer.attempts(outgoing.since, &settings, &config::context::<U>());
         match attempts.try_for_each(|attempt| self.connect(peer, nid, settings, attempt)) {
@@ -164,7 +186,13 @@ impl<U: Upcalls> Ni<U> {
         }
     }
 
-    fn connect(&self, peer: &mut Peer<Self>, nid: Nid, settings: Settings, attempt: Attempt) -> Result {
+    fn connect(
+        &self,
+        peer: &mut Peer<Self>,
+        nid: Nid,
+        settings: Settings,
+        attempt: Attempt,
+    ) -> Result {
         let core = |ops| Core::<Self>::active(ops, self.local, nid, settings, attempt);
         self.add_conn(peer, nid, None, attempt.offer.params.depth, core)?.update(|_, _| {});
         Ok(())
@@ -186,14 +214,21 @@ impl<U: Upcalls> Ni<U> {
         let dev = self.address.resources().ok_or(error(Errno::ENETDOWN))?;
         let serial = self.next_serial.fetch_increment();
         let placement = self.ulp.place(nid, serial as u32);
-        let core = core(ConnResources::new(dev.clone(), nid, placement, config::fmr_policy(&self.ulp)));
+        let core =
+            core(ConnResources::new(dev.clone(), nid, placement, config::fmr_policy(&self.ulp)));
         let fns = WorkFns::<Self> {
             rx: |conn| Conn::from(conn).rx_work(),
             done: |conn| Conn::from(conn).done_work(),
             abort: |conn| Conn::from(conn).abort_work(),
             cm: |conn| Conn::from(conn).cm_work(),
         };
-        let conn = Conn::new(self, ConnInfo { peer: nid, serial, placement, wanted_depth, permit }, &dev, core, fns)?;
+        let conn = Conn::new(
+            self,
+            ConnInfo { peer: nid, serial, placement, wanted_depth, permit },
+            &dev,
+            core,
+            fns,
+        )?;
         peer.add(conn.clone(), conn.info.permit.is_none()).map_err(|_| ENOMEM)?;
         Ok(conn)
     }
@@ -201,17 +236,27 @@ impl<U: Upcalls> Ni<U> {
     /// Accepts a connection request for this NI.
     ///
     /// Context: the CM's handler.
-    pub(crate) fn accept(&self, request: &Request, cm: &mut dyn ConnectRequest<U::Verbs>) -> Result<(), Rejection> {
+    pub(crate) fn accept(
+        &self,
+        request: &Request,
+        cm: &mut dyn ConnectRequest<U::Verbs>,
+    ) -> Result<(), Rejection> {
         if !self.ulp.is_ready() {
             return Err(request.reject(RejectCause::NotReady));
         }
         let settings = self.settings();
         let agreement = request.judge(self.local, &settings)?;
         let (nid, depth) = (agreement.peer.nid, agreement.params.depth);
-        let permit = self.address.limiter.take(*cm.remote_address().ip(), depth).map_err(|why| request.reject(why))?;
+        let permit = self
+            .address
+            .limiter
+            .take(*cm.remote_address().ip(), depth)
+            .map_err(|why| request.reject(why))?;
         let core = |ops| Core::<Self>::passive(ops, agreement, settings, &config::context::<U>());
         let mut bucket = self.peers.lock(nid);
-        let conn = bucket.get_or_add(nid).and_then(|peer| self.add_conn(peer, nid, Some(permit), depth, core));
+        let conn = bucket
+            .get_or_add(nid)
+            .and_then(|peer| self.add_conn(peer, nid, Some(permit), depth, core));
         bucket.tidy(nid);
         drop(bucket);
         conn.and_then(|conn| conn.accept(cm)).map_err(|_| request.reject(RejectCause::NoResources))
@@ -265,7 +310,9 @@ impl<U: Upcalls> ConnOwner for Ni<U> {
         let mut bucket = self.peers.lock(nid);
         let peer = bucket.get(nid)?;
         let mut verdict = peer.ended(conn, cause, &settings, &config::context::<U>());
-        if let Some(Err(error)) = verdict.reconnect.map(|attempt| self.connect(peer, nid, settings, attempt)) {
+        if let Some(Err(error)) =
+            verdict.reconnect.map(|attempt| self.connect(peer, nid, settings, attempt))
+        {
             verdict.failed = peer.take_unsendable();
             verdict.outcome = Outcome::Failed(errno(error), Health::LocalDropped);
         }
@@ -277,14 +324,22 @@ impl<U: Upcalls> ConnOwner for Ni<U> {
         self.launch_after(to, outgoing, None);
     }
 
-    fn parse(&self, from: Nid, arrivals: &mut impl Iterator<Item = Arrival<Rx<U>>>) -> Result<(), Errno> {
+    fn parse(
+        &self,
+        from: Nid,
+        arrivals: &mut impl Iterator<Item = Arrival<Rx<U>>>,
+    ) -> Result<(), Errno> {
         U::parse(self, from, arrivals)
     }
 
     fn finalize(&self, message: U::Mapping, outcome: Outcome) {
         match message.into_message() {
             Some(message) => U::finalize(self, message, outcome),
-            None => log::limited!(Node, Critical, "the device may still be able to write to a message's pages, so they are kept"),
+            None => log::limited!(
+                Node,
+                Critical,
+                "the device may still be able to write to a message's pages, so they are kept"
+            ),
         }
     }
 

@@ -5,7 +5,10 @@
 use proto::Nid;
 use sys::{new_mutex, prelude::*, Map, Mutex, MutexGuard};
 
-use crate::{conn::{Conn, ConnOwner, MappingOf}, heap::Heap};
+use crate::{
+    conn::{Conn, ConnOwner, MappingOf},
+    heap::Heap,
+};
 
 const BUCKET_BITS: u32 = 8;
 /// Peers that had trouble are remembered, so that a loss is reported once and a pattern shows.
@@ -44,8 +47,7 @@ impl<N: ConnOwner> Bucket<N> {
     pub(crate) fn all(&self) -> impl Iterator<Item = (&Nid, &Peer<N>)> {
         self.0.iter()
     }
-
-    }
+}
 
 pub(crate) struct Peers<N: ConnOwner>(Vec<Mutex<Bucket<N>>>);
 
@@ -63,20 +65,25 @@ impl<N: ConnOwner> Peers<N> {
     }
 
     /// Every connection that is there throughout, newest first within a bucket. No bucket is locked
-/// between them, so whoever waits for a connection holds up no sender.
-pub(crate) fn conns(&self) -> impl Iterator<Item = Conn<N>> + '_ {
-    self.buckets().flat_map(|bucket| {
-        let older_than = move |serial| {
-            let bucket = bucket.lock();
-            let conns = bucket.all().flat_map(|(_, peer)| peer.connections());
-            conns.filter(|conn| conn.info.serial < serial).max_by_key(|conn| conn.info.serial).cloned()
-        };
-        let mut serial = u64::MAX;
-        core::iter::from_fn(move || older_than(serial).inspect(|conn| serial = conn.info.serial))
-    })
-}
+    /// between them, so whoever waits for a connection holds up no sender.
+    pub(crate) fn conns(&self) -> impl Iterator<Item = Conn<N>> + '_ {
+        self.buckets().flat_map(|bucket| {
+            let older_than = move |serial| {
+                let bucket = bucket.lock();
+                let conns = bucket.all().flat_map(|(_, peer)| peer.connections());
+                conns
+                    .filter(|conn| conn.info.serial < serial)
+                    .max_by_key(|conn| conn.info.serial)
+                    .cloned()
+            };
+            let mut serial = u64::MAX;
+            core::iter::from_fn(move || {
+                older_than(serial).inspect(|conn| serial = conn.info.serial)
+            })
+        })
+    }
 
-pub(crate) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<N>>> {
+    pub(crate) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<N>>> {
         self.0.iter()
     }
 }

@@ -91,7 +91,11 @@ impl<T: Resource, Source> Inner<T, Source> {
         if let Err(error) = result {
             free.retry_at = config::now().after(RETRY_PAUSE);
             let (name, errno) = (this.kind.name, errno(error));
-            log::limited!(Node, Warning, "cannot make more {name} ({errno}); transfers will take turns");
+            log::limited!(
+                Node,
+                Warning,
+                "cannot make more {name} ({errno}); transfers will take turns"
+            );
         }
     }
 }
@@ -106,7 +110,12 @@ impl<T, Source> Clone for Pool<T, Source> {
 }
 
 impl<T: Resource, Source: Resource + Sync> Pool<T, Source> {
-    pub(crate) fn new(kind: PoolKind<T, Source>, source: Source, node: NumaNode, scheduler: &Scheduler) -> Result<Self> {
+    pub(crate) fn new(
+        kind: PoolKind<T, Source>,
+        source: Source,
+        node: NumaNode,
+        scheduler: &Scheduler,
+    ) -> Result<Self> {
         let free = FreeList {
             items: Stack::default(),
             stats: PoolStats::default(),

@@ -8,7 +8,8 @@ use core::mem;
 
 use proto::{
     wire::{Fragment, Header, RemoteBuf},
-    BufferId, Completed, ConnOps, CreateError, DeviceLimits, Errno, FmrPolicy, MrState, Nid, QueueSizes, Role, SgOffset, Shortage,
+    BufferId, Completed, ConnOps, CreateError, DeviceLimits, Errno, FmrPolicy, MrState, Nid,
+    QueueSizes, Role, SgOffset, Shortage,
 };
 use sys::{log, prelude::*, Linked, NumaNode};
 
@@ -81,7 +82,12 @@ pub struct ConnResources<U: Ulp> {
 
 impl<U: Ulp> ConnResources<U> {
     /// Nothing yet, on `dev`.
-    pub fn new(dev: Arc<DevResources<U::Verbs>>, peer: Nid, placement: Placement, fmr: Option<FmrPolicy>) -> Self {
+    pub fn new(
+        dev: Arc<DevResources<U::Verbs>>,
+        peer: Nid,
+        placement: Placement,
+        fmr: Option<FmrPolicy>,
+    ) -> Self {
         Self { id: None, qp: None, dev: Some(dev), peer, placement, fmr, reserve: Reserve::EMPTY }
     }
 
@@ -104,10 +110,16 @@ impl<U: Ulp> ConnResources<U> {
         let qp = self.qp.as_mut()?;
         let completed = qp.poll()?;
         match &completed {
-            Completed::Receive(buffer) => U::Module::trace_message(self.peer, false, qp.received(*buffer)),
+            Completed::Receive(buffer) => {
+                U::Module::trace_message(self.peer, false, qp.received(*buffer))
+            }
             Completed::Failed(failure) => {
                 U::Module::trace_error(self.peer, qp.number(), failure);
-                let counter = if failure.is_flush() { Counter::FlushedRequests } else { Counter::FailedRequests };
+                let counter = if failure.is_flush() {
+                    Counter::FlushedRequests
+                } else {
+                    Counter::FailedRequests
+                };
                 U::Module::count(counter, 1);
             }
             Completed::Chain | Completed::Drained => {}
@@ -116,7 +128,10 @@ impl<U: Ulp> ConnResources<U> {
     }
 
     /// Lets go of the device. Only the bytes that were received stay.
-    pub fn detach(&mut self, mut destroyed: Option<<U::Verbs as Verbs>::Destroyed>) -> Detached<U::Verbs> {
+    pub fn detach(
+        &mut self,
+        mut destroyed: Option<<U::Verbs as Verbs>::Destroyed>,
+    ) -> Detached<U::Verbs> {
         if let (Some(qp), Some(destroyed)) = (&mut self.qp, &mut destroyed) {
             qp.detach(destroyed);
         }
@@ -138,7 +153,8 @@ impl<U: Ulp> ConnResources<U> {
     }
 
     fn put_table(&mut self, table: Linked<<U::Verbs as Verbs>::SgTable>, role: Role) {
-        if let (Some(spare), Some(pools)) = (self.reserve.table(role).replace(table), self.pools()) {
+        if let (Some(spare), Some(pools)) = (self.reserve.table(role).replace(table), self.pools())
+        {
             pools.tables.put(spare);
         }
     }
@@ -225,13 +241,24 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
         message.size()
     }
 
-    fn copy_in(&mut self, message: &mut U::Mapping, buffer: BufferId, offset: usize) -> Result<(), Errno> {
-        let payload = self.received(buffer).get(offset..).and_then(|rest| rest.get(..message.size() as usize));
+    fn copy_in(
+        &mut self,
+        message: &mut U::Mapping,
+        buffer: BufferId,
+        offset: usize,
+    ) -> Result<(), Errno> {
+        let payload = self
+            .received(buffer)
+            .get(offset..)
+            .and_then(|rest| rest.get(..message.size() as usize));
         message.write(payload.ok_or(Errno::EMSGSIZE)?).map_err(errno)
     }
 
     fn copy_out(&mut self, message: &U::Mapping, offset: usize) -> Result<(), Errno> {
-        let payload = self.send_buffer()?.get_mut(offset..).and_then(|rest| rest.get_mut(..message.size() as usize));
+        let payload = self
+            .send_buffer()?
+            .get_mut(offset..)
+            .and_then(|rest| rest.get_mut(..message.size() as usize));
         message.read(payload.ok_or(Errno::EMSGSIZE)?).map_err(errno)
     }
 
@@ -280,7 +307,9 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
 
     fn release(&mut self, message: &mut U::Mapping, key: Option<MrState>) {
         let Some(role) = message.role() else { return };
-        let Some(Unmapped { table, mr }) = self.qp.as_ref().and_then(|qp| message.unmap(qp)) else { return };
+        let Some(Unmapped { table, mr }) = self.qp.as_ref().and_then(|qp| message.unmap(qp)) else {
+            return;
+        };
         self.put_table(table, role);
         let Some(mr) = mr else { return };
         // `proto` keeps the state to decide by, and the wrapper to be sound.
@@ -330,7 +359,12 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
         message.add_reg_wr(self.qp()?, key).map_err(errno)
     }
 
-    fn add_write_wr(&mut self, message: &mut U::Mapping, from: SgOffset, to: RemoteBuf) -> Result<(), Errno> {
+    fn add_write_wr(
+        &mut self,
+        message: &mut U::Mapping,
+        from: SgOffset,
+        to: RemoteBuf,
+    ) -> Result<(), Errno> {
         message.add_write_wr(self.qp()?, from, to).map_err(errno)
     }
 

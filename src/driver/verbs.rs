@@ -91,7 +91,11 @@ pub trait ListenHandler<V: Verbs>: Resource + Sync {
 /// sleeps. Dropping it waits until every [`Pd`] of it has been dropped.
 pub trait Listener<V: Verbs>: Resource {
     /// Fails with `ENODEV` if `address` is on no RDMA device. Port 0 is any.
-    fn bind(namespace: &V::Namespace, address: SocketAddrV4, handler: impl ListenHandler<V>) -> Result<Self>;
+    fn bind(
+        namespace: &V::Namespace,
+        address: SocketAddrV4,
+        handler: impl ListenHandler<V>,
+    ) -> Result<Self>;
     /// Fails with `EOPNOTSUPP` if one fast registration cannot cover every message.
     fn alloc_pd(&self) -> Result<V::Pd>;
     /// Starts to take connection requests.
@@ -268,7 +272,12 @@ pub trait Mapping<V: Verbs>: Resource {
     /// What it is mapped as.
     fn role(&self) -> Option<Role>;
     /// Maps it for `qp`. A failure gives the table back.
-    fn map(&mut self, qp: &V::Qp, table: Linked<V::SgTable>, role: Role) -> Result<(), (Linked<V::SgTable>, Error)>;
+    fn map(
+        &mut self,
+        qp: &V::Qp,
+        table: Linked<V::SgTable>,
+        role: Role,
+    ) -> Result<(), (Linked<V::SgTable>, Error)>;
     /// One of its DMA segments. An MR makes one of them all.
     fn segment(&self, index: usize) -> Option<Fragment>;
     /// A hash of its DMA addresses.

@@ -44,7 +44,7 @@ impl Wait {
             Self::Resources => "resources",
             Self::Completion => "completion",
             Self::Answer(kind) => kind.name(),
-Self::Finalize => "finalize",
+            Self::Finalize => "finalize",
         }
     }
 }
@@ -242,8 +242,7 @@ impl fmt::Display for Wait {
             Self::Resources => f.write_str("queue space or a memory region"),
             Self::Completion => f.write_str("a send to complete"),
             Self::Answer(kind) => write!(f, "its {kind}"),
-Self::Finalize => f.write_str("LNet on this node to take a message back"),
+            Self::Finalize => f.write_str("LNet on this node to take a message back"),
         }
     }
 }
-

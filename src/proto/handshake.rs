@@ -84,8 +84,11 @@ pub struct Offer {
 impl Offer {
     /// The first offer to a peer.
     pub fn new(settings: &Settings) -> Self {
-        let params =
-            ConnParams { version: Version::V2, depth: settings.depth, fragments: settings.fragments };
+        let params = ConnParams {
+            version: Version::V2,
+            depth: settings.depth,
+            fragments: settings.fragments,
+        };
         Self { params, fragments_settled: false }
     }
 
@@ -193,8 +196,8 @@ impl Request {
         if require_privileged && port >= Self::UNPRIVILEGED_PORT {
             return Err(Rejection::plain(RejectCause::Unprivileged(port)));
         }
-        let Message { version, source, target, body, .. } =
-            Message::parse(bytes).map_err(|fault| Rejection::plain(RejectCause::Malformed(fault)))?;
+        let Message { version, source, target, body, .. } = Message::parse(bytes)
+            .map_err(|fault| Rejection::plain(RejectCause::Malformed(fault)))?;
         match body {
             Body::ConnReq(parameters) => Ok(Self { version, source, target, parameters }),
             other => Err(Rejection::plain(RejectCause::NotARequest(other.kind()))),

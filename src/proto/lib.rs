@@ -22,13 +22,13 @@ mod cause;
 mod completion;
 mod connection;
 mod credits;
-mod ops;
 mod fmr;
 pub mod handshake;
 mod history;
-mod mr_state;
 pub mod limits;
+mod mr_state;
 mod nid;
+mod ops;
 pub mod options;
 mod outcome;
 mod peer;
@@ -40,19 +40,19 @@ pub mod wire;
 
 pub use budget::{DeviceLimits, QueueSizes};
 pub use cause::{Cause, Stage, Wait};
-pub use violation::Violation;
 pub use completion::{BufferId, Completed, Failure, Verb, WcStatus};
 pub use connection::{
-    Attempt, CloseReason, CmEvent, CmStep, ConnWork, Connection, Context, Delivery, Outgoing, Pending,
-    Refusal, RxToken, Status, TransferKind, TransferTable,
+    Attempt, CloseReason, CmEvent, CmStep, ConnWork, Connection, Context, Delivery, Outgoing,
+    Pending, Refusal, RxToken, Status, TransferKind, TransferTable,
 };
 pub use credits::Balance;
-pub use ops::{ConnOps, CreateError, SgOffset, Role, Shortage};
 pub use fmr::{DirtyMrs, FmrPolicy};
 pub use history::History;
 pub use mr_state::MrState;
 pub use nid::Nid;
+pub use ops::{ConnOps, CreateError, Role, SgOffset, Shortage};
 pub use outcome::{Errno, Health, Outcome};
 pub use peer::{Peer, Report, Verdict};
 pub use storage::{NoMemory, Queue, Storage};
 pub use time::{Instant, Seconds};
+pub use violation::Violation;

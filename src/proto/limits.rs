@@ -14,4 +14,3 @@ pub const CONNECTIONS_PER_ADDRESS: u32 = 131_072;
 /// returns no credits can make these pile up. LNet sends at most `peer_credits`, and keeps the rest
 /// in a queue of its own.
 pub const BACKLOG: usize = 4096;
-

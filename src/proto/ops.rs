@@ -58,13 +58,13 @@ pub trait ConnOps {
     /// What the device allows.
     fn limits(&self) -> DeviceLimits;
     /// Where its tables should lie.
-fn node(&self) -> <Self::Storage as Storage>::Node;
-/// Creates the CQ and the QP. After a failure it may be called again.
-fn create_queues(&mut self, sizes: &QueueSizes) -> Result<(), CreateError>;
-/// Allocates their message buffers, and the connection's reserve.
-fn alloc_buffers(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
+    fn node(&self) -> <Self::Storage as Storage>::Node;
+    /// Creates the CQ and the QP. After a failure it may be called again.
+    fn create_queues(&mut self, sizes: &QueueSizes) -> Result<(), CreateError>;
+    /// Allocates their message buffers, and the connection's reserve.
+    fn alloc_buffers(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
 
-/// Hands a receive buffer to the device.
+    /// Hands a receive buffer to the device.
     fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno>;
     /// The bytes that arrived in a buffer which has not been posted since. They outlive the queues.
     fn received(&self, buffer: BufferId) -> &[u8];
@@ -99,7 +99,7 @@ fn alloc_buffers(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
     /// A number that the peer cannot guess.
     fn secret(&mut self) -> u32;
     /// Unmaps the message, if it is mapped. Its MR, if it has one, returns to the pool in state `key`.
-fn release(&mut self, message: &mut Self::Message, key: Option<MrState>);
+    fn release(&mut self, message: &mut Self::Message, key: Option<MrState>);
 
     /// Makes every region in the FMR pool due for invalidation.
     fn flush_cache(&mut self);

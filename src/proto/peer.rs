@@ -13,7 +13,8 @@ use crate::{
     options::Settings,
     storage::Queue,
     wire::Version,
-    Attempt, Cause, Context, Errno, History, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
+    Attempt, Cause, Context, Errno, History, Instant, NoMemory, Outcome, Outgoing, Seconds,
+    Storage,
 };
 
 /// Retries in a row that go at once. Later ones wait for [`RETRY_PAUSE`].
@@ -277,7 +278,8 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         // A stranger's failed attempt loses nothing.
         let in_use = state != ConnState::Accepting || !verdict.failed.is_empty();
         // Connections that fail together are one loss, which the last of them counts.
-        let last = generation.is_some() && self.members.iter().all(|other| other.generation != generation);
+        let last =
+            generation.is_some() && self.members.iter().all(|other| other.generation != generation);
         self.history.note(cause, last, cx.now);
         if cause.is_error() {
             verdict.down = alone && in_use;

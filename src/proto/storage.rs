@@ -14,10 +14,14 @@ pub trait Storage {
     type Array<T>: DerefMut<Target = [T]> + Default;
 
     /// Where an array should lie. The default is anywhere.
-type Node: Copy + Default;
+    type Node: Copy + Default;
 
-/// Makes an array of `len` elements.
-fn array<T>(len: usize, node: Self::Node, element: impl FnMut() -> T) -> Result<Self::Array<T>, NoMemory>;
+    /// Makes an array of `len` elements.
+    fn array<T>(
+        len: usize,
+        node: Self::Node,
+        element: impl FnMut() -> T,
+    ) -> Result<Self::Array<T>, NoMemory>;
 }
 
 /// A ring that grows when it is full.
@@ -45,7 +49,7 @@ impl<T, S: Storage> Queue<T, S> {
     }
 
     /// Whether it has no element.
-pub fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
@@ -170,26 +174,26 @@ impl<T, S: Storage> Slab<T, S> {
     }
 
     pub(crate) fn capacity(&self) -> usize {
-    self.slots.len()
-}
-
-pub(crate) fn vacancies(&self) -> usize {
-    self.capacity().saturating_sub(self.len)
-}
-
-/// Moves into `slots`, if there are more of them.
-pub(crate) fn grow(&mut self, Slots(mut slots): Slots<T, S>) {
-    let added = self.slots.len()..slots.len();
-    if !added.is_empty() {
-        slots.iter_mut().zip(self.slots.iter_mut()).for_each(|(to, from)| mem::swap(to, from));
-        self.slots = slots;
+        self.slots.len()
     }
-    added.for_each(|index| Self::link(&mut self.slots, &mut self.vacant, index as u32));
-}
 
-/// Stores `value`, or hands it back if no slot is vacant.
-pub(crate) fn insert(&mut self, value: T) -> Result<Id, T> {
-let Some((index, slot)) = Self::unlink(&mut self.slots, &mut self.vacant) else {
+    pub(crate) fn vacancies(&self) -> usize {
+        self.capacity().saturating_sub(self.len)
+    }
+
+    /// Moves into `slots`, if there are more of them.
+    pub(crate) fn grow(&mut self, Slots(mut slots): Slots<T, S>) {
+        let added = self.slots.len()..slots.len();
+        if !added.is_empty() {
+            slots.iter_mut().zip(self.slots.iter_mut()).for_each(|(to, from)| mem::swap(to, from));
+            self.slots = slots;
+        }
+        added.for_each(|index| Self::link(&mut self.slots, &mut self.vacant, index as u32));
+    }
+
+    /// Stores `value`, or hands it back if no slot is vacant.
+    pub(crate) fn insert(&mut self, value: T) -> Result<Id, T> {
+        let Some((index, slot)) = Self::unlink(&mut self.slots, &mut self.vacant) else {
             return Err(value);
         };
         slot.value = Some(value);
@@ -216,8 +220,8 @@ let Some((index, slot)) = Self::unlink(&mut self.slots, &mut self.vacant) else {
     }
 
     /// The value in slot `index`, whatever its serial.
-pub(crate) fn at_index(&mut self, index: u32) -> Option<(Id, &mut T)> {
-let slot = self.slots.get_mut(index as usize)?;
+    pub(crate) fn at_index(&mut self, index: u32) -> Option<(Id, &mut T)> {
+        let slot = self.slots.get_mut(index as usize)?;
         Some((Id { index, serial: slot.serial }, slot.value.as_mut()?))
     }
 

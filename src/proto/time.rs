@@ -21,12 +21,12 @@ impl Instant {
     }
 
     /// The instant that is `millis` later. The caller's clock may well be coarser.
-#[inline]
-pub(crate) fn after_millis(self, millis: u64) -> Self {
-    Self(self.0.saturating_add(millis))
-}
+    #[inline]
+    pub(crate) fn after_millis(self, millis: u64) -> Self {
+        Self(self.0.saturating_add(millis))
+    }
 
-/// Milliseconds since `earlier`, or 0 if that is in fact later.
+    /// Milliseconds since `earlier`, or 0 if that is in fact later.
     #[inline]
     pub fn millis_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)

@@ -8,9 +8,9 @@
 use std::net::Ipv4Addr;
 
 use proto::{
-    handshake::{Offer, Request, ConnParams},
+    handshake::{ConnParams, Offer, Request},
     wire::{
-        Body, ByteOrder, Endpoint, Message, Parameters, Reason, Reject, Version, RemoteBuf,
+        Body, ByteOrder, Endpoint, Message, Parameters, Reason, Reject, RemoteBuf, Version,
         HANDSHAKE_LEN, MAX_MESSAGE,
     },
     Nid,

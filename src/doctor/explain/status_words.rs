@@ -38,4 +38,3 @@ pub(super) fn status_words(text: &[u8]) -> Option<(u32, usize)> {
 pub(super) fn number_of(words: &str) -> Option<u32> {
     status_words(words.as_bytes()).map(|(number, _)| number)
 }
-

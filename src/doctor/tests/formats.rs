@@ -3,7 +3,7 @@
 //! Each driver's wordings. The Rust driver's come from `proto` itself.
 
 use proto::{
-    handshake::{RejectCause, Offer},
+    handshake::{Offer, RejectCause},
     options::Settings,
     wire::{Kind, Parameters, Reason, Reject, Version},
     Balance, Cause, Errno, Failure, Seconds, Stage, Verb, Violation, Wait, WcStatus,
@@ -209,9 +209,12 @@ fn our_refusals_are_grouped_whatever_the_port() {
     let refusal = |cause: RejectCause| {
         format!("o2ib_loadgen: refused a connection from 192.0.2.1: {cause}\n")
     };
-    let log =
-        [RejectCause::Unprivileged(40000), RejectCause::Unprivileged(40001), RejectCause::RemoteFull]
-            .map(refusal);
+    let log = [
+        RejectCause::Unprivileged(40000),
+        RejectCause::Unprivileged(40001),
+        RejectCause::RemoteFull,
+    ]
+    .map(refusal);
     assert_has(
         &explain(log.concat()),
         json!([

@@ -11,7 +11,6 @@ use crate::{
 /// The limit for each of address and route resolution, and the least for the handshake.
 pub(super) const RESOLVE_LIMIT: Seconds = Seconds(5);
 
-
 /// One attempt to connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attempt {
@@ -57,4 +56,3 @@ impl Connecting {
             .ok_or(Cause::Unanswered(self.stage, cx.now.since(self.since)))
     }
 }
-

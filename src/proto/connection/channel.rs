@@ -13,7 +13,8 @@ use crate::{
     limits::BACKLOG,
     options::Settings,
     storage::{Id, List, Queue, Slab, Slots},
-    BufferId, Cause, ConnOps, Errno, Health, Instant, NoMemory, Outcome, QueueSizes, Seconds, Storage, Wait,
+    BufferId, Cause, ConnOps, Errno, Health, Instant, NoMemory, Outcome, QueueSizes, Seconds,
+    Storage, Wait,
 };
 
 /// Why a connection did not take a message.
@@ -63,12 +64,12 @@ pub(super) struct Channel<F: ConnOps> {
     pub(super) queued: usize,
     /// Sinks to invalidate. They go before any queue.
     pub(super) closing: List,
-/// Finished transfers that this end started, or that failed. LNet sends nothing for these.
-pub(super) sent: List,
-/// The other finished transfers. LNet may wait for its configuration lock to acknowledge one.
-pub(super) received: List,
-/// Messages for LNet, in order of arrival.
-pub(super) deliveries: Queue<Delivery, F::Storage>,
+    /// Finished transfers that this end started, or that failed. LNet sends nothing for these.
+    pub(super) sent: List,
+    /// The other finished transfers. LNet may wait for its configuration lock to acknowledge one.
+    pub(super) received: List,
+    /// Messages for LNet, in order of arrival.
+    pub(super) deliveries: Queue<Delivery, F::Storage>,
     pub(super) chains: Queue<Chain, F::Storage>,
     /// Hardware frees a send queue slot only when a completion after it has been polled.
     pub(super) free_requests: u16,
@@ -78,10 +79,10 @@ pub(super) deliveries: Queue<Delivery, F::Storage>,
     pub(super) expects_traffic: bool,
     /// When the timer is to send a NOOP that is due, unless such an answer comes first.
     pub(super) noop_at: Instant,
-/// When to try an empty pool again, and the milliseconds until the try after that.
-pub(super) retry_at: Instant,
-pub(super) backoff: u64,
-pub(super) flushing: bool,
+    /// When to try an empty pool again, and the milliseconds until the try after that.
+    pub(super) retry_at: Instant,
+    pub(super) backoff: u64,
+    pub(super) flushing: bool,
 }
 
 /// Transfers for which there is always room, for each credit: one that we start, one that the peer
@@ -92,13 +93,14 @@ impl<F: ConnOps> Channel<F> {
     pub(super) fn new(
         agreement: Agreement,
         sizes: QueueSizes,
-        settings: &Settings, node: <F::Storage as Storage>::Node,
+        settings: &Settings,
+        node: <F::Storage as Storage>::Node,
         cx: &Context,
     ) -> Result<Self, NoMemory> {
         let depth = usize::from(agreement.params.depth);
-let mut transfers = Slab::default();
-transfers.grow(Slots::new(depth.saturating_mul(TRANSFERS_PER_CREDIT), node)?);
-Ok(Self {
+        let mut transfers = Slab::default();
+        transfers.grow(Slots::new(depth.saturating_mul(TRANSFERS_PER_CREDIT), node)?);
+        Ok(Self {
             agreement,
             credits: Credits::new(&agreement.params, settings),
             max_sge: sizes.max_sge,
@@ -106,47 +108,56 @@ Ok(Self {
             queues: Default::default(),
             queued: 0,
             closing: List::default(),
-            sent: List::default(), received: List::default(), deliveries: Queue::with_capacity(depth, node)?,
+            sent: List::default(),
+            received: List::default(),
+            deliveries: Queue::with_capacity(depth, node)?,
             chains: Queue::with_capacity(sizes.requests().into(), node)?,
             free_requests: sizes.requests(),
             free_sends: sizes.sends,
             last_sent: cx.now,
             expects_traffic: false,
             noop_at: Instant::NEVER,
-            retry_at: Instant::NEVER, backoff: 1, flushing: false,
+            retry_at: Instant::NEVER,
+            backoff: 1,
+            flushing: false,
         })
     }
 
     /// Takes one of our messages.
-pub(super) fn queue_tx(&mut self, outgoing: Outgoing<F::Message>) -> Result<(), Refusal<F::Message>> {
-    let dropped = |message| Refusal::Failed(message, Outcome::Failed(Errno::ENOBUFS, Health::LocalDropped));
-    if self.transfers.len() >= BACKLOG {
-        return Err(dropped(outgoing.message));
+    pub(super) fn queue_tx(
+        &mut self,
+        outgoing: Outgoing<F::Message>,
+    ) -> Result<(), Refusal<F::Message>> {
+        let dropped = |message| {
+            Refusal::Failed(message, Outcome::Failed(Errno::ENOBUFS, Health::LocalDropped))
+        };
+        if self.transfers.len() >= BACKLOG {
+            return Err(dropped(outgoing.message));
+        }
+        // Our own backlog must not use up the room for the peer's requests, nor for those whose
+        // credit has gone back before their last completion.
+        if self.transfers.vacancies() <= self.depth().saturating_mul(2) {
+            return Err(Refusal::Full(outgoing, self.transfers.capacity().saturating_mul(2)));
+        }
+        let Outgoing { message, kind, since } = outgoing;
+        match self.transfers.insert(Transfer::new(Some(message), Step::Queued(kind), since)) {
+            Ok(id) => self.join(kind.into(), id),
+            Err(transfer) => return transfer.message.map(dropped).map_or(Ok(()), Err),
+        }
+        Ok(())
     }
-    // Our own backlog must not use up the room for the peer's requests, nor for those whose
-    // credit has gone back before their last completion.
-    if self.transfers.vacancies() <= self.depth().saturating_mul(2) {
-        return Err(Refusal::Full(outgoing, self.transfers.capacity().saturating_mul(2)));
+
+    fn depth(&self) -> usize {
+        self.agreement.params.depth.into()
     }
-    let Outgoing { message, kind, since } = outgoing;
-    match self.transfers.insert(Transfer::new(Some(message), Step::Queued(kind), since)) {
-        Ok(id) => self.join(kind.into(), id),
-        Err(transfer) => return transfer.message.map(dropped).map_or(Ok(()), Err),
+
+    /// Whether LNet may have a delivery now. Every one that it could be holding must have a slot
+    /// for its answer, so deliveries pause while finished transfers fill the table.
+    pub(super) fn can_deliver(&self) -> bool {
+        !self.deliveries.is_empty() && self.transfers.vacancies() >= self.depth()
     }
-    Ok(())
-}
 
-fn depth(&self) -> usize {
-    self.agreement.params.depth.into()
-}
-
-/// Whether LNet may have a delivery now. Every one that it could be holding must have a slot
-/// for its answer, so deliveries pause while finished transfers fill the table.
-pub(super) fn can_deliver(&self) -> bool {
-    !self.deliveries.is_empty() && self.transfers.vacancies() >= self.depth()
-}
-
-pub(super) fn join(&mut self, queue: TxQueue, id: Id) {
+    pub(super) fn join(&mut self, queue: TxQueue, id: Id) {
         if let Some(list) = self.queues.get_mut(queue as usize) {
             self.transfers.join(list, id);
             self.queued = self.queued.saturating_add(1);
@@ -209,51 +220,52 @@ pub(super) fn join(&mut self, queue: TxQueue, id: Id) {
             _ => return,
         };
         let Some(message) = &mut transfer.message else { return self.transfers.remove(id) };
-    ops.release(message, transfer.key.take());
-    let failed = matches!(outcome, Outcome::Failed(..));
-    if failed {
-        ops.flush_cache();
-    }
-    (transfer.step, transfer.since) = (Step::Finished(outcome), cx.now);
-    let list = if transfer.incoming && !failed { &mut self.received } else { &mut self.sent };
-    self.transfers.join(list, id);
-}
-
-/// Removes a finished transfer that is on no list.
-pub(super) fn take_finished(&mut self, id: Id) -> Option<(F::Message, Outcome)> {
-    let transfer = self.transfers.get_mut(id)?;
-    let Step::Finished(outcome) = transfer.step else { return None };
-    let message = transfer.message.take()?;
-    self.transfers.remove(id);
-    Some((message, outcome))
-}
-
-/// Finishes every transfer. Their messages have been unmapped.
-pub(super) fn abort(&mut self, ops: &mut F, cause: &Cause, cx: &Context) {
-    (self.queues, self.queued, self.closing) = Default::default();
-    for index in 0..self.transfers.capacity() as u32 {
-        let Some((id, transfer)) = self.transfers.at_index(index) else { continue };
-        let outcome = match transfer.step {
-            Step::Finished(_) => continue,
-            Step::Closing(known) | Step::Ending(known) => known,
-            _ => cause.abort_outcome(transfer.wait(|_| true)),
-        };
-        (transfer.key, transfer.chains) = (None, 0);
-        self.step(ops, id, Step::Ending(outcome), cx);
-    }
-}
-
-/// Turns the received messages into failures, which LNet can take back without sending.
-pub(super) fn fail_received(&mut self) {
-    while let Some(id) = self.transfers.leave(&mut self.received) {
-        if let Some(transfer) = self.transfers.get_mut(id) {
-            transfer.step = Step::Finished(Outcome::Failed(Errno::ETIMEDOUT, Health::Blameless));
+        ops.release(message, transfer.key.take());
+        let failed = matches!(outcome, Outcome::Failed(..));
+        if failed {
+            ops.flush_cache();
         }
-        self.transfers.join(&mut self.sent, id);
+        (transfer.step, transfer.since) = (Step::Finished(outcome), cx.now);
+        let list = if transfer.incoming && !failed { &mut self.received } else { &mut self.sent };
+        self.transfers.join(list, id);
     }
-}
 
-/// Fails if anything is overdue. Otherwise says when to look again.
+    /// Removes a finished transfer that is on no list.
+    pub(super) fn take_finished(&mut self, id: Id) -> Option<(F::Message, Outcome)> {
+        let transfer = self.transfers.get_mut(id)?;
+        let Step::Finished(outcome) = transfer.step else { return None };
+        let message = transfer.message.take()?;
+        self.transfers.remove(id);
+        Some((message, outcome))
+    }
+
+    /// Finishes every transfer. Their messages have been unmapped.
+    pub(super) fn abort(&mut self, ops: &mut F, cause: &Cause, cx: &Context) {
+        (self.queues, self.queued, self.closing) = Default::default();
+        for index in 0..self.transfers.capacity() as u32 {
+            let Some((id, transfer)) = self.transfers.at_index(index) else { continue };
+            let outcome = match transfer.step {
+                Step::Finished(_) => continue,
+                Step::Closing(known) | Step::Ending(known) => known,
+                _ => cause.abort_outcome(transfer.wait(|_| true)),
+            };
+            (transfer.key, transfer.chains) = (None, 0);
+            self.step(ops, id, Step::Ending(outcome), cx);
+        }
+    }
+
+    /// Turns the received messages into failures, which LNet can take back without sending.
+    pub(super) fn fail_received(&mut self) {
+        while let Some(id) = self.transfers.leave(&mut self.received) {
+            if let Some(transfer) = self.transfers.get_mut(id) {
+                transfer.step =
+                    Step::Finished(Outcome::Failed(Errno::ETIMEDOUT, Health::Blameless));
+            }
+            self.transfers.join(&mut self.sent, id);
+        }
+    }
+
+    /// Fails if anything is overdue. Otherwise says when to look again.
     pub(super) fn check_deadlines(&self, cx: &Context) -> Result<Instant, Cause> {
         let oldest = self.oldest_wait();
         let deadline = oldest.map_or(cx.now, |(since, _)| since).after(cx.timeout);
@@ -269,7 +281,6 @@ pub(super) fn fail_received(&mut self) {
         // An idle connection costs no scan.
         let transfers = self.transfers.values().take(self.transfers.len());
         transfers
-            
             .map(|transfer| (transfer.since, transfer.wait(|queue| self.has_credit(queue))))
             .chain(chain)
             .min_by_key(|(since, _)| *since)

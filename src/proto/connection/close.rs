@@ -35,7 +35,9 @@ impl<F: ConnOps> Connection<F> {
             // says what to try next. The attempt's deadline covers the case that nothing follows.
             Phase::Connecting(_) if flush => {}
             // An error's flushes, and the peer's reaction to it, can both be heard before it.
-            Phase::Draining(first) if !flush && (first.is_flush() || *first == Cause::Disconnected) => {
+            Phase::Draining(first)
+                if !flush && (first.is_flush() || *first == Cause::Disconnected) =>
+            {
                 *first = Cause::Completion(failure);
             }
             _ => self.close(Cause::Completion(failure)),
@@ -70,7 +72,9 @@ impl<F: ConnOps> Connection<F> {
 
     /// Returns a message to the slot that it was taken from.
     pub fn put_back(&mut self, slot: u32, message: F::Message) {
-        if let Some((_, transfer)) = self.channel.as_mut().and_then(|it| it.transfers.at_index(slot)) {
+        if let Some((_, transfer)) =
+            self.channel.as_mut().and_then(|it| it.transfers.at_index(slot))
+        {
             transfer.message = Some(message);
         }
     }
@@ -87,5 +91,4 @@ impl<F: ConnOps> Connection<F> {
             self.alarm = cx.now.after(cx.timeout);
         }
     }
-
 }

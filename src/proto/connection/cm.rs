@@ -2,13 +2,17 @@
 
 //! Making a connection, and the connection manager's events.
 
-use super::{attempt::{Attempt, Connecting, Side, RESOLVE_LIMIT}, channel::Channel, ConnWork, Connection, Context, Phase};
+use super::{
+    attempt::{Attempt, Connecting, Side, RESOLVE_LIMIT},
+    channel::Channel,
+    ConnWork, Connection, Context, Phase,
+};
 use crate::{
-    handshake::{Agreement, PrivateData, Offer, ConnParams},
+    handshake::{Agreement, ConnParams, Offer, PrivateData},
     options::Settings,
     storage::Queue,
     wire::{Endpoint, Reject},
-    BufferId, Cause, CreateError, Errno, ConnOps, Instant, Nid, QueueSizes, Seconds, Stage,
+    BufferId, Cause, ConnOps, CreateError, Errno, Instant, Nid, QueueSizes, Seconds, Stage,
 };
 
 /// The RDMA core can miss an ARP reply that comes very fast, and then looks again only when its
@@ -54,7 +58,13 @@ pub enum CmStep {
 
 impl<F: ConnOps> Connection<F> {
     /// A connection that this end makes to `peer`.
-    pub fn active(ops: F, local: Endpoint, peer: Nid, settings: Settings, attempt: Attempt) -> Self {
+    pub fn active(
+        ops: F,
+        local: Endpoint,
+        peer: Nid,
+        settings: Settings,
+        attempt: Attempt,
+    ) -> Self {
         Self::new(ops, local, peer, settings, Phase::Waiting(attempt))
     }
 
@@ -100,9 +110,9 @@ impl<F: ConnOps> Connection<F> {
             }
             (CmEvent::Established(answer), Some((side, Stage::Handshake))) => {
                 match self.establish(side, answer, cx) {
-    Ok(()) => self.receive_early(cx),
-    Err(cause) => self.close(cause),
-}
+                    Ok(()) => self.receive_early(cx),
+                    Err(cause) => self.close(cause),
+                }
             }
             (CmEvent::Rejected(reason, data), Some((Side::Active(attempt), Stage::Handshake))) => {
                 self.close(rejection(reason, data, attempt.offer));
@@ -162,27 +172,28 @@ impl<F: ConnOps> Connection<F> {
             .ok_or(Errno::EINVAL)?;
         // Devices refuse sizes that are within the limits they advertise.
         while let Err(error) = self.ops.create_queues(&sizes) {
-    sizes = match error {
-        CreateError::TooLarge(errno) => sizes.smaller().filter(deep_enough).ok_or(errno)?,
-        CreateError::Failed(errno) => return Err(errno),
-    };
-}
-self.ops.alloc_buffers(&sizes)?;
-self.early = Queue::with_capacity(sizes.receives().into(), self.ops.node()).map_err(|_| Errno::ENOMEM)?;
-(0..sizes.receives()).try_for_each(|buffer| self.ops.post_receive(BufferId(buffer)))?;
+            sizes = match error {
+                CreateError::TooLarge(errno) => sizes.smaller().filter(deep_enough).ok_or(errno)?,
+                CreateError::Failed(errno) => return Err(errno),
+            };
+        }
+        self.ops.alloc_buffers(&sizes)?;
+        self.early = Queue::with_capacity(sizes.receives().into(), self.ops.node())
+            .map_err(|_| Errno::ENOMEM)?;
+        (0..sizes.receives()).try_for_each(|buffer| self.ops.post_receive(BufferId(buffer)))?;
         Ok(sizes)
     }
 
-/// Decodes the messages that overtook the handshake.
-fn receive_early(&mut self, cx: &Context) {
-    let mut early = core::mem::take(&mut self.early);
-    while let Some(buffer) = early.pop() {
-        self.received(buffer, cx);
+    /// Decodes the messages that overtook the handshake.
+    fn receive_early(&mut self, cx: &Context) {
+        let mut early = core::mem::take(&mut self.early);
+        while let Some(buffer) = early.pop() {
+            self.received(buffer, cx);
+        }
+        self.resume(cx);
     }
-    self.resume(cx);
-}
 
-fn establish(&mut self, side: Side, answer: &[u8], cx: &Context) -> Result<(), Cause> {
+    fn establish(&mut self, side: Side, answer: &[u8], cx: &Context) -> Result<(), Cause> {
         let agreement = match side {
             Side::Passive(agreement) => agreement,
             Side::Active(attempt) => {
@@ -191,7 +202,9 @@ fn establish(&mut self, side: Side, answer: &[u8], cx: &Context) -> Result<(), C
         };
         let channel = self
             .sizes
-            .and_then(|sizes| Channel::new(agreement, sizes, &self.settings, self.ops.node(), cx).ok())
+            .and_then(|sizes| {
+                Channel::new(agreement, sizes, &self.settings, self.ops.node(), cx).ok()
+            })
             .ok_or(Cause::Local("completing a connection", Errno::ENOMEM))?;
         self.alarm = channel.check_deadlines(cx)?;
         self.channel = Some(channel);

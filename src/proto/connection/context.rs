@@ -18,4 +18,3 @@ pub struct Context {
     /// Gather elements wanted in one write.
     pub max_sge: u32,
 }
-

@@ -33,7 +33,6 @@ pub(super) enum Offer {
     Get(Cookie, Descriptor),
 }
 
-
 impl RxToken {
     /// An IMMEDIATE has arrived in full, so it is delivered even after its connection has closed.
     pub(super) fn without_connection<F: ConnOps>(
@@ -53,4 +52,3 @@ impl RxToken {
         (message, copied.map_or_else(failed, |()| Outcome::Done { received: len }))
     }
 }
-

@@ -31,7 +31,8 @@ use crate::{
     options::Settings,
     storage::Queue,
     wire::Endpoint,
-    Balance, BufferId, Cause, Completed, ConnOps, Errno, Instant, Nid, Outcome, QueueSizes, Seconds, Wait,
+    Balance, BufferId, Cause, Completed, ConnOps, Errno, Instant, Nid, Outcome, QueueSizes,
+    Seconds, Wait,
 };
 
 /// How long closing waits for its markers.
@@ -109,7 +110,7 @@ pub struct Connection<F: ConnOps> {
     flushed: u32,
     sizes: Option<QueueSizes>,
     /// Receives that overtook the handshake.
-early: Queue<BufferId, F::Storage>,
+    early: Queue<BufferId, F::Storage>,
     channel: Option<Channel<F>>,
 }
 
@@ -147,18 +148,18 @@ impl<F: ConnOps> Connection<F> {
         };
         self.alarm = self.alarm.min(outgoing.since.after(cx.timeout));
         channel.queue_tx(outgoing)?;
-    self.resume(cx);
-    Ok(())
-}
-
-/// Makes the room that [`Refusal::Full`] asked for.
-pub fn grow(&mut self, table: TransferTable<F>) {
-    if let Some(channel) = &mut self.channel {
-        channel.transfers.grow(table.0);
+        self.resume(cx);
+        Ok(())
     }
-}
 
-/// Gives LNet's answer to a [`Delivery`]: the pages to fill or send, or none to drop it.
+    /// Makes the room that [`Refusal::Full`] asked for.
+    pub fn grow(&mut self, table: TransferTable<F>) {
+        if let Some(channel) = &mut self.channel {
+            channel.transfers.grow(table.0);
+        }
+    }
+
+    /// Gives LNet's answer to a [`Delivery`]: the pages to fill or send, or none to drop it.
     ///
     /// Returns the message if it has ended already.
     pub fn recv(
@@ -188,133 +189,145 @@ pub fn grow(&mut self, table: TransferTable<F>) {
     }
 
     /// Acts on a work completion. Call [`resume`](Self::resume) after the last of a batch.
-pub fn completed(&mut self, completed: Completed, cx: &Context) {
-    match (completed, &self.phase, &mut self.channel) {
-        (Completed::Receive(buffer), ..) => self.received(buffer, cx),
-        (Completed::Chain, Phase::Established | Phase::Draining(_), Some(channel)) => {
-            channel.chain_completed(&mut self.ops, cx);
+    pub fn completed(&mut self, completed: Completed, cx: &Context) {
+        match (completed, &self.phase, &mut self.channel) {
+            (Completed::Receive(buffer), ..) => self.received(buffer, cx),
+            (Completed::Chain, Phase::Established | Phase::Draining(_), Some(channel)) => {
+                channel.chain_completed(&mut self.ops, cx);
+            }
+            (Completed::Chain, ..) => {}
+            (Completed::Failed(failure), ..) => self.request_failed(failure),
+            (Completed::Drained, ..) => self.drained(),
         }
-        (Completed::Chain, ..) => {}
-        (Completed::Failed(failure), ..) => self.request_failed(failure),
-        (Completed::Drained, ..) => self.drained(),
     }
-}
 
-fn received(&mut self, buffer: BufferId, cx: &Context) {
-    self.last_heard = Some(cx.now);
-    let result = match (&self.phase, &mut self.channel) {
-        (Phase::Established, Some(channel)) => channel.receive(&mut self.ops, buffer, cx),
-        (Phase::Connecting(_), _) => {
-            self.early.push(buffer).map_err(|_| Cause::Local("queueing a receive", Errno::ENOMEM))
+    fn received(&mut self, buffer: BufferId, cx: &Context) {
+        self.last_heard = Some(cx.now);
+        let result = match (&self.phase, &mut self.channel) {
+            (Phase::Established, Some(channel)) => channel.receive(&mut self.ops, buffer, cx),
+            (Phase::Connecting(_), _) => self
+                .early
+                .push(buffer)
+                .map_err(|_| Cause::Local("queueing a receive", Errno::ENOMEM)),
+            _ => Ok(()),
+        };
+        if let Err(cause) = result {
+            self.close(cause);
         }
-        _ => Ok(()),
-    };
-    if let Err(cause) = result {
-        self.close(cause);
     }
-}
 
-/// Sends a NOOP that is held back for an answer, if the peer cannot go on without it. Call this
-/// when LNet has nothing in hand that it might answer.
-#[inline]
-pub fn unblock_peer(&mut self, cx: &Context) {
-    let blocked = |it: &&mut Channel<F>| it.noop_at != Instant::NEVER && !it.credits.peer_can_send();
-    if let Some(channel) = self.channel.as_mut().filter(blocked) {
-        (channel.expects_traffic, channel.noop_at) = (false, Instant::NEVER);
-        self.resume(cx);
-    }
-}
-
-/// Which work items have something to do.
-#[inline]
-pub fn pending(&self) -> Pending {
-    let cm = self.work.is_some();
-    let Some(channel) = &self.channel else { return Pending { cm, ..Pending::default() } };
-    let sent = !channel.sent.is_empty();
-    Pending { rx: channel.can_deliver(), done: sent || !channel.received.is_empty(), abort: sent && self.is_closed(), cm }
-}
-
-/// The next message for LNet. Its token must come back through [`recv`](Self::recv).
-pub fn next_delivery(&mut self) -> Option<Delivery> {
-    let established = self.is_established();
-    let channel = self.channel.as_mut().filter(|channel| channel.can_deliver())?;
-    // The sender of an IMMEDIATE counts it as delivered, even if the connection has closed since.
-    core::iter::from_fn(|| channel.deliveries.pop()).find(|it| established || it.kind == TransferKind::Immediate)
-}
-
-/// The next finished message that this end started, or that failed.
-pub fn take_sent(&mut self) -> Option<(F::Message, Outcome)> {
-    let channel = self.channel.as_mut()?;
-    let id = channel.transfers.leave(&mut channel.sent)?;
-    channel.take_finished(id)
-}
-
-/// The next finished message that the peer started.
-pub fn take_received(&mut self) -> Option<(F::Message, Outcome)> {
-    let channel = self.channel.as_mut()?;
-    let id = channel.transfers.leave(&mut channel.received)?;
-    channel.take_finished(id)
-}
-
-/// The next step in its life.
-pub fn next_work(&mut self, cx: &Context) -> Option<ConnWork> {
-    if self.work == Some(ConnWork::Flush) {
-        self.alarm = cx.now.after(DRAIN_LIMIT);
-    }
-    self.work.take()
-}
-
-/// Sends what was held back, and applies the deadlines that have passed.
-pub fn on_timer(&mut self, cx: &Context) {
-    // A held NOOP or a keepalive goes first, so that the next alarm counts from it.
-    let due = cx.now >= self.alarm;
-    if let Some(channel) = &mut self.channel {
-        if due || cx.now >= channel.noop_at {
+    /// Sends a NOOP that is held back for an answer, if the peer cannot go on without it. Call this
+    /// when LNet has nothing in hand that it might answer.
+    #[inline]
+    pub fn unblock_peer(&mut self, cx: &Context) {
+        let blocked =
+            |it: &&mut Channel<F>| it.noop_at != Instant::NEVER && !it.credits.peer_can_send();
+        if let Some(channel) = self.channel.as_mut().filter(blocked) {
             (channel.expects_traffic, channel.noop_at) = (false, Instant::NEVER);
-        }
-        if cx.now >= channel.retry_at {
-            channel.retry_at = Instant::NEVER;
-        }
-        self.resume(cx);
-    }
-    // Resuming may have closed it.
-    if cx.now >= self.alarm {
-        match self.check_deadlines(cx) {
-            Ok(alarm) => self.alarm = alarm,
-            Err(cause) => self.close(cause),
+            self.resume(cx);
         }
     }
-}
 
-fn check_deadlines(&mut self, cx: &Context) -> Result<Instant, Cause> {
-    match (&self.phase, &mut self.channel) {
-        (Phase::Waiting(attempt), _) if cx.now < attempt.not_before => return Ok(attempt.not_before),
-        (&Phase::Waiting(attempt), _) => return Ok(self.start_resolving(attempt, cx)),
-        (Phase::Connecting(connecting), _) => return connecting.check_deadline(cx),
-        (Phase::Established, Some(channel)) => return channel.check_deadlines(cx),
-        (Phase::Draining(_), _) => self.drained(),
-        (Phase::Closed, Some(channel)) => channel.fail_received(),
-        _ => {}
+    /// Which work items have something to do.
+    #[inline]
+    pub fn pending(&self) -> Pending {
+        let cm = self.work.is_some();
+        let Some(channel) = &self.channel else { return Pending { cm, ..Pending::default() } };
+        let sent = !channel.sent.is_empty();
+        Pending {
+            rx: channel.can_deliver(),
+            done: sent || !channel.received.is_empty(),
+            abort: sent && self.is_closed(),
+            cm,
+        }
     }
-    Ok(Instant::NEVER)
-}
 
-/// When [`on_timer`](Self::on_timer) has work.
-#[inline]
-pub fn wake_at(&self) -> Instant {
-    match (&self.phase, &self.channel) {
-        (Phase::Established, Some(channel)) => self.alarm.min(channel.noop_at).min(channel.retry_at),
-        (Phase::Closed, Some(channel)) if channel.received.is_empty() => Instant::NEVER,
-        _ => self.alarm,
+    /// The next message for LNet. Its token must come back through [`recv`](Self::recv).
+    pub fn next_delivery(&mut self) -> Option<Delivery> {
+        let established = self.is_established();
+        let channel = self.channel.as_mut().filter(|channel| channel.can_deliver())?;
+        // The sender of an IMMEDIATE counts it as delivered, even if the connection has closed since.
+        core::iter::from_fn(|| channel.deliveries.pop())
+            .find(|it| established || it.kind == TransferKind::Immediate)
     }
-}
 
-/// Whether it has been torn down.
-pub fn is_closed(&self) -> bool {
-    matches!(self.phase, Phase::Closed)
-}
+    /// The next finished message that this end started, or that failed.
+    pub fn take_sent(&mut self) -> Option<(F::Message, Outcome)> {
+        let channel = self.channel.as_mut()?;
+        let id = channel.transfers.leave(&mut channel.sent)?;
+        channel.take_finished(id)
+    }
 
-/// Whether it is carrying messages.
+    /// The next finished message that the peer started.
+    pub fn take_received(&mut self) -> Option<(F::Message, Outcome)> {
+        let channel = self.channel.as_mut()?;
+        let id = channel.transfers.leave(&mut channel.received)?;
+        channel.take_finished(id)
+    }
+
+    /// The next step in its life.
+    pub fn next_work(&mut self, cx: &Context) -> Option<ConnWork> {
+        if self.work == Some(ConnWork::Flush) {
+            self.alarm = cx.now.after(DRAIN_LIMIT);
+        }
+        self.work.take()
+    }
+
+    /// Sends what was held back, and applies the deadlines that have passed.
+    pub fn on_timer(&mut self, cx: &Context) {
+        // A held NOOP or a keepalive goes first, so that the next alarm counts from it.
+        let due = cx.now >= self.alarm;
+        if let Some(channel) = &mut self.channel {
+            if due || cx.now >= channel.noop_at {
+                (channel.expects_traffic, channel.noop_at) = (false, Instant::NEVER);
+            }
+            if cx.now >= channel.retry_at {
+                channel.retry_at = Instant::NEVER;
+            }
+            self.resume(cx);
+        }
+        // Resuming may have closed it.
+        if cx.now >= self.alarm {
+            match self.check_deadlines(cx) {
+                Ok(alarm) => self.alarm = alarm,
+                Err(cause) => self.close(cause),
+            }
+        }
+    }
+
+    fn check_deadlines(&mut self, cx: &Context) -> Result<Instant, Cause> {
+        match (&self.phase, &mut self.channel) {
+            (Phase::Waiting(attempt), _) if cx.now < attempt.not_before => {
+                return Ok(attempt.not_before)
+            }
+            (&Phase::Waiting(attempt), _) => return Ok(self.start_resolving(attempt, cx)),
+            (Phase::Connecting(connecting), _) => return connecting.check_deadline(cx),
+            (Phase::Established, Some(channel)) => return channel.check_deadlines(cx),
+            (Phase::Draining(_), _) => self.drained(),
+            (Phase::Closed, Some(channel)) => channel.fail_received(),
+            _ => {}
+        }
+        Ok(Instant::NEVER)
+    }
+
+    /// When [`on_timer`](Self::on_timer) has work.
+    #[inline]
+    pub fn wake_at(&self) -> Instant {
+        match (&self.phase, &self.channel) {
+            (Phase::Established, Some(channel)) => {
+                self.alarm.min(channel.noop_at).min(channel.retry_at)
+            }
+            (Phase::Closed, Some(channel)) if channel.received.is_empty() => Instant::NEVER,
+            _ => self.alarm,
+        }
+    }
+
+    /// Whether it has been torn down.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed)
+    }
+
+    /// Whether it is carrying messages.
     pub fn is_established(&self) -> bool {
         matches!(self.phase, Phase::Established)
     }
@@ -341,4 +354,6 @@ pub fn is_closed(&self) -> bool {
             free: channel.map(|channel| (channel.free_sends, channel.free_requests)),
             oldest: channel.and_then(Channel::oldest_wait),
             cause: self.close_reason().map(|reason| reason.cause),
-}}}
+        }
+    }
+}

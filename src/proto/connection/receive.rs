@@ -19,7 +19,7 @@ type Ended<F> = Option<(<F as ConnOps>::Message, Outcome)>;
 
 impl<F: ConnOps> Channel<F> {
     /// Acts on a message, or queues it if it is for LNet.
-pub(super) fn receive(
+    pub(super) fn receive(
         &mut self,
         ops: &mut F,
         buffer: BufferId,
@@ -85,8 +85,8 @@ pub(super) fn receive(
             _ => return Err(Violation::WrongKind(kind).into()),
         };
         // The credit bounds the queue, so this never allocates.
-let delivery = Delivery { header, kind: transfer_kind, token: RxToken { buffer, offer } };
-self.deliveries.push(delivery).map_err(|_| Cause::INCONSISTENT)
+        let delivery = Delivery { header, kind: transfer_kind, token: RxToken { buffer, offer } };
+        self.deliveries.push(delivery).map_err(|_| Cause::INCONSISTENT)
     }
 
     /// The transfer that `cookie` names, if it is waiting for a message of this `kind`.
@@ -132,7 +132,7 @@ self.deliveries.push(delivery).map_err(|_| Cause::INCONSISTENT)
         buffer: BufferId,
         kind: Kind,
         done: Done,
-cx: &Context,
+        cx: &Context,
     ) -> Result<(), Violation> {
         let agreed = self.agreement.invalidates_remotely();
         let (id, transfer) = self.awaiting(kind, done.cookie)?;
@@ -190,7 +190,10 @@ cx: &Context,
                 write(reply, sink, len.filter(|len| u64::from(*len) <= room), error)
             }
         };
-        match self.transfers.insert(Transfer { incoming: true, ..Transfer::new(message, step, cx.now) }) {
+        match self
+            .transfers
+            .insert(Transfer { incoming: true, ..Transfer::new(message, step, cx.now) })
+        {
             Ok(id) => {
                 self.join(queue, id);
                 (None, Ok(()))

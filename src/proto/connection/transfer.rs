@@ -174,7 +174,7 @@ impl<M> Transfer<M> {
             Step::Offered => Wait::Answer(Kind::PutAck),
             Step::Open(kind) => Wait::Answer(kind),
             Step::Finished(_) => Wait::Finalize,
-_ => Wait::Resources,
+            _ => Wait::Resources,
         }
     }
 }

@@ -4,8 +4,8 @@
 
 use super::{
     channel::{Chain, Channel, Purpose},
-    transfer::{TransferKind, TxQueue, Reply, Step, Transfer, Writing},
     context::Context,
+    transfer::{Reply, Step, Transfer, TransferKind, TxQueue, Writing},
 };
 use crate::{
     budget::WHOLE_CHAIN,
@@ -13,7 +13,7 @@ use crate::{
     plan::{self, Plan},
     storage::Id,
     wire::{Body, ByteOrder, Cookie, Kind, Message, RemoteBuf, IMMEDIATE_OFFSET, MAX_IMMEDIATE},
-    Cause, Errno, ConnOps, Instant, MrState, Outcome, QueueSizes, Role, Shortage,
+    Cause, ConnOps, Errno, Instant, MrState, Outcome, QueueSizes, Role, Shortage,
 };
 
 /// What became of the transfer at the head of a queue.
@@ -49,7 +49,7 @@ impl<F: ConnOps> Channel<F> {
             self.noop_at = Instant::NEVER;
         } else if self.expects_traffic {
             self.noop_at = self.noop_at.min(cx.now.after_millis(1));
-} else {
+        } else {
             self.credits.spend_on_noop();
             Post::new(self, ops, Purpose::Noop, cx).post_msg(Body::Noop)?;
         }
@@ -75,15 +75,17 @@ impl<F: ConnOps> Channel<F> {
                     self.step(ops, id, step, cx);
                 }
                 Progress::Stays(step) => self.step(ops, id, step, cx),
-                Progress::Starved => *starved.get_mut(queue as usize).ok_or(Cause::INCONSISTENT)? = true,
+                Progress::Starved => {
+                    *starved.get_mut(queue as usize).ok_or(Cause::INCONSISTENT)? = true
+                }
             }
         }
-if !starved.contains(&true) {
-    self.backoff = 1;
-} else if self.retry_at == Instant::NEVER {
-    self.retry_at = cx.now.after_millis(self.backoff);
-    self.backoff = self.backoff.saturating_mul(2).min(MAX_BACKOFF_MILLIS);
-}
+        if !starved.contains(&true) {
+            self.backoff = 1;
+        } else if self.retry_at == Instant::NEVER {
+            self.retry_at = cx.now.after_millis(self.backoff);
+            self.backoff = self.backoff.saturating_mul(2).min(MAX_BACKOFF_MILLIS);
+        }
         Ok(())
     }
 
@@ -109,12 +111,7 @@ struct Post<'a, F: ConnOps> {
 }
 
 impl<'a, F: ConnOps> Post<'a, F> {
-    fn new(
-        channel: &'a mut Channel<F>,
-        ops: &'a mut F,
-        purpose: Purpose,
-        cx: &'a Context,
-    ) -> Self {
+    fn new(channel: &'a mut Channel<F>, ops: &'a mut F, purpose: Purpose, cx: &'a Context) -> Self {
         let chain = Chain { purpose, requests: 0, sends: false, since: cx.now };
         Self { channel, ops, cx, chain }
     }
@@ -193,13 +190,13 @@ impl<'a, F: ConnOps> Post<'a, F> {
 
     fn open_sink(&mut self, id: Id) -> Result<Result<(Cookie, RemoteBuf), Shortage>, Cause> {
         let (ops, message, _) = self.parts()?;
-        let old = match ops.map(message, Role::Sink).and_then(|()| ops.attach_mr(message))
-        {
+        let old = match ops.map(message, Role::Sink).and_then(|()| ops.attach_mr(message)) {
             Ok(old) => old,
             Err(shortage) => return Ok(Err(shortage)),
         };
         let key = self.register(old)?;
-        let sink = RemoteBuf { key, fragment: F::segment(self.parts()?.1, 0).ok_or(Cause::INCONSISTENT)? };
+        let sink =
+            RemoteBuf { key, fragment: F::segment(self.parts()?.1, 0).ok_or(Cause::INCONSISTENT)? };
         let secret = self.ops.secret();
         Ok(Ok((self.cookie(id, secret)?, sink)))
     }
@@ -228,12 +225,13 @@ impl<'a, F: ConnOps> Post<'a, F> {
     /// The pages go back to LNet only when this chain has completed.
     fn close_sink(mut self, id: Id) -> Result<(), Cause> {
         let transfer = self.channel.transfers.get_mut(id).ok_or(Cause::INCONSISTENT)?;
-        let (Step::Closing(outcome), Some(MrState::Valid(key))) = (transfer.step, transfer.key) else {
+        let (Step::Closing(outcome), Some(MrState::Valid(key))) = (transfer.step, transfer.key)
+        else {
             return Err(Cause::INCONSISTENT);
         };
         self.invalidate(key)?;
-let cx = self.cx;
-let (channel, ops) = self.post()?;
+        let cx = self.cx;
+        let (channel, ops) = self.post()?;
         channel.step(ops, id, Step::Ending(outcome), cx);
         Ok(())
     }
@@ -317,7 +315,8 @@ let (channel, ops) = self.post()?;
             body,
         };
         let buffer = self.ops.send_buffer().map_err(posting)?;
-        let len = message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(Cause::INCONSISTENT)?;
+        let len =
+            message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(Cause::INCONSISTENT)?;
         self.ops.add_send_wr(len, key).map_err(posting)?;
         self.count_request();
         self.chain.sends = true;

@@ -6,7 +6,7 @@ use core::fmt;
 
 use super::{
     bytes::{Reader, Writer},
-    checksum, ByteOrder, Descriptor, Endpoint, Header, Malformed, Version, RemoteBuf, MAGIC,
+    checksum, ByteOrder, Descriptor, Endpoint, Header, Malformed, RemoteBuf, Version, MAGIC,
 };
 use crate::Nid;
 

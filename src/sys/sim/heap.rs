@@ -27,7 +27,8 @@ pub(crate) fn new_box<T>(_node: i32) -> Option<Box<MaybeUninit<T>>> {
 }
 
 pub(crate) fn new_vec<T>(capacity: usize, flags: Flags, _node: i32) -> Option<Vec<T>> {
-    (capacity == 0 || allocate(capacity * size_of::<T>(), flags)).then(|| Vec(std::vec::Vec::with_capacity(capacity)))
+    (capacity == 0 || allocate(capacity * size_of::<T>(), flags))
+        .then(|| Vec(std::vec::Vec::with_capacity(capacity)))
 }
 
 pub struct Vec<T>(std::vec::Vec<T>);
@@ -39,7 +40,9 @@ impl<T> Vec<T> {
 
     pub(crate) fn reserve(&mut self, additional: usize, flags: Flags) -> Result<(), NoMemory> {
         let fits = self.0.capacity() - self.0.len() >= additional;
-        (fits || allocate(additional * size_of::<T>(), flags)).then(|| self.0.reserve(additional)).ok_or(NoMemory)
+        (fits || allocate(additional * size_of::<T>(), flags))
+            .then(|| self.0.reserve(additional))
+            .ok_or(NoMemory)
     }
 
     pub(crate) fn push_within_capacity(&mut self, value: T) -> Result<(), T> {

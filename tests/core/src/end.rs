@@ -9,8 +9,8 @@ use proto::{
     handshake::{Agreement, Offer, PrivateData, Request},
     options::Settings,
     wire::{Endpoint, Version},
-    Attempt, Balance, Cause, CmEvent, CmStep, ConnWork, Connection, Context, Delivery, Errno, FmrPolicy, Health, Instant,
-    Nid, Outcome, Outgoing, Refusal, Seconds, TransferTable,
+    Attempt, Balance, Cause, CmEvent, CmStep, ConnWork, Connection, Context, Delivery, Errno,
+    FmrPolicy, Health, Instant, Nid, Outcome, Outgoing, Refusal, Seconds, TransferTable,
 };
 
 use crate::{
@@ -122,7 +122,13 @@ impl End {
         offer.params.version = version;
         let attempt = Attempt { offer, not_before: cx.now, give_up: cx.now.after(cx.timeout) };
         Self::new(
-            Connection::active(Ops::new(&config, B.nid), config.endpoint(A), B.nid, settings, attempt),
+            Connection::active(
+                Ops::new(&config, B.nid),
+                config.endpoint(A),
+                B.nid,
+                settings,
+                attempt,
+            ),
             cx,
             true,
         )
@@ -207,13 +213,18 @@ impl End {
             Ok(()) => {}
             Err(Refusal::Failed(message, outcome)) => self.finalize(message, outcome),
             Err(Refusal::Closed(outgoing)) => self.ledger.withdraw(unwrap(outgoing.message)),
-            Err(Refusal::Full(outgoing, size)) => match TransferTable::new(size, Default::default()) {
-                Ok(table) => {
-                    self.core.grow(table);
-                    self.queue_tx(outgoing);
+            Err(Refusal::Full(outgoing, size)) => {
+                match TransferTable::new(size, Default::default()) {
+                    Ok(table) => {
+                        self.core.grow(table);
+                        self.queue_tx(outgoing);
+                    }
+                    Err(_) => self.finalize(
+                        outgoing.message,
+                        Outcome::Failed(Errno::ENOMEM, Health::LocalDropped),
+                    ),
                 }
-                Err(_) => self.finalize(outgoing.message, Outcome::Failed(Errno::ENOMEM, Health::LocalDropped)),
-            },
+            }
         }
     }
 
@@ -304,7 +315,8 @@ impl End {
     /// Checks that every message has come back, nothing is mapped and no credit is lost.
     pub fn check_idle(&mut self) {
         self.ledger.check_idle();
-        let (status, at_rest) = (self.core.status(), self.core.is_established() && self.parked.is_empty());
+        let (status, at_rest) =
+            (self.core.status(), self.core.is_established() && self.parked.is_empty());
         let ops = self.ops();
         require!(status.transfers == 0, "a transfer was left over");
         require!(ops.nic().census()[1] == 0, "a mapping was left over");

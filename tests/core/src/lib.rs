@@ -28,10 +28,10 @@ pub mod seeds;
 pub mod verbs;
 
 pub use end::{settings, Config, End, A, B, CONTEXT};
-pub use ops::{allow_allocations, Ops};
-pub use platform::Call;
 pub use message::{pattern, Job, Layout, Message, Tag, MIB};
+pub use ops::{allow_allocations, Ops};
 pub use pair::{failed_send, Move, Pair};
+pub use platform::Call;
 pub use report::{findings, trace};
 pub use rng::Rng;
 pub use script::Script;

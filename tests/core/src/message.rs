@@ -8,7 +8,7 @@ use std::{
     sync::LazyLock,
 };
 
-use proto::{wire::Header, TransferKind, Role};
+use proto::{wire::Header, Role, TransferKind};
 
 use crate::{report::require, Rng};
 

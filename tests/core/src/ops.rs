@@ -7,7 +7,8 @@ use std::rc::Rc;
 use driver::{ConnResources, DevResources, Heap, Placement};
 use proto::{
     wire::{Fragment, Header, RemoteBuf},
-    BufferId, ConnOps, CreateError, DeviceLimits, Errno, MrState, Nid, QueueSizes, Role, SgOffset, Shortage,
+    BufferId, ConnOps, CreateError, DeviceLimits, Errno, MrState, Nid, QueueSizes, Role, SgOffset,
+    Shortage,
 };
 use sys::{backend::Kernel, NumaNode, WorkQueues};
 
@@ -43,9 +44,18 @@ impl Ops {
         let pd = Pd::new(&platform, 0, Rc::default());
         let dev = platform.enter(|| DevResources::new::<SimUlp>(pd, &queues.scheduler()));
         let placement = Placement { cpt: 0, cpus: 1, cpu: 0 };
-        let mut resources = ConnResources::new(dev.ok().expect("there is memory"), peer, placement, config.fmr);
+        let mut resources =
+            ConnResources::new(dev.ok().expect("there is memory"), peer, placement, config.fmr);
         let id = resources.id.insert(CmId::lone(&platform)).state().clone();
-        Self { mr_limit: None, no_tables: false, resources, platform, id, attached: 0, _queues: queues }
+        Self {
+            mr_limit: None,
+            no_tables: false,
+            resources,
+            platform,
+            id,
+            attached: 0,
+            _queues: queues,
+        }
     }
 
     /// Its adapter.
@@ -78,7 +88,10 @@ impl Ops {
     }
 
     /// Tries `take` again after each refill that it starts: of bounce buffers, and of its own pool.
-    fn with_refills<R>(&mut self, mut take: impl FnMut(&mut ConnResources<SimUlp>) -> Result<R, Shortage>) -> Result<R, Shortage> {
+    fn with_refills<R>(
+        &mut self,
+        mut take: impl FnMut(&mut ConnResources<SimUlp>) -> Result<R, Shortage>,
+    ) -> Result<R, Shortage> {
         let kernel = &self.platform.kernel;
         let mut tries = (0..3).map(|_| {
             let result = take(&mut self.resources);

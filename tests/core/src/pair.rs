@@ -83,8 +83,7 @@ impl Pair {
             Move::PollReceive => near.poll(Queue::Receive),
             Move::Work => near.work(),
             Move::Hangup => {
-                let news =
-                    far.ops().is_destroyed() && !mem::replace(&mut self.hung_up[side], true);
+                let news = far.ops().is_destroyed() && !mem::replace(&mut self.hung_up[side], true);
                 news.then(|| near.event(CmEvent::Disconnected)).is_some()
             }
         }

@@ -77,9 +77,8 @@ impl Script {
     /// Runs until nothing is left to do.
     pub fn settle(&mut self) {
         let Self { end, peer, .. } = self;
-        let mut step = || {
-            end.poll(Queue::Receive) || end.work() || end.execute(peer) || end.poll(Queue::Send)
-        };
+        let mut step =
+            || end.poll(Queue::Receive) || end.work() || end.execute(peer) || end.poll(Queue::Send);
         assert!((0..LIVELOCK).any(|_| !step()), "the connection never goes quiet");
     }
 

@@ -11,8 +11,10 @@ use sim::{
 const HEADER: Header = Header([0x5a; 72]);
 const COOKIE: Cookie = Cookie([1, 2, 3, 4, 5, 6, 7, 8]);
 const PARAMETERS: Parameters = Parameters { depth: 8, fragments: 257, message_size: 4096 };
-const WINDOW: RemoteBuf =
-    RemoteBuf { key: 0xa1a2_a3a4, fragment: Fragment { address: 0xb1b2_b3b4_b5b6_b7b8, len: 0x2001 } };
+const WINDOW: RemoteBuf = RemoteBuf {
+    key: 0xa1a2_a3a4,
+    fragment: Fragment { address: 0xb1b2_b3b4_b5b6_b7b8, len: 0x2001 },
+};
 
 fn hex(text: &str) -> Vec<u8> {
     let digits = text.replace("HEADER", &"5a".repeat(72)).replace(' ', "");

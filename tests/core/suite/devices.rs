@@ -50,7 +50,10 @@ impl Bench {
     }
 
     fn window(&self, skip: u64, len: u32) -> RemoteBuf {
-        RemoteBuf { key: self.key, fragment: Fragment { address: self.runs[0].address + skip, len } }
+        RemoteBuf {
+            key: self.key,
+            fragment: Fragment { address: self.runs[0].address + skip, len },
+        }
     }
 }
 

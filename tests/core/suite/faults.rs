@@ -3,7 +3,9 @@
 //! Empty pools, failing calls, and closing at any moment.
 
 use proto::{BufferId, Cause, CmEvent, Completed, Errno, Health, Outcome, WcStatus};
-use sim::{allow_allocations, failed_send, findings, Call, Config, Job, Move, Pair, Script, Tag, MIB};
+use sim::{
+    allow_allocations, failed_send, findings, Call, Config, Job, Move, Pair, Script, Tag, MIB,
+};
 
 use crate::{failed, received, SENT};
 
@@ -215,8 +217,13 @@ fn fault_27_a_receive_that_holds_nothing_or_a_poll_error_only_closes() {
         let tag = pair.a.send(Job::get(8192));
         let found = findings(|| {
             match buffer {
-                Some(buffer) => pair.a.core.completed(Completed::Receive(BufferId(buffer)), &pair.a.cx),
-                None => pair.a.core.completed(Completed::Failed(failed_send(WcStatus::GENERAL_ERR)), &pair.a.cx),
+                Some(buffer) => {
+                    pair.a.core.completed(Completed::Receive(BufferId(buffer)), &pair.a.cx)
+                }
+                None => pair
+                    .a
+                    .core
+                    .completed(Completed::Failed(failed_send(WcStatus::GENERAL_ERR)), &pair.a.cx),
             }
             pair.a.work();
             pair.a.work();

@@ -3,7 +3,7 @@
 //! Negotiation, from both sides.
 
 use proto::{
-    handshake::{Rejection, RejectCause, Offer, Request, ConnParams},
+    handshake::{ConnParams, Offer, RejectCause, Rejection, Request},
     options::Settings,
     wire::{ByteOrder, Endpoint, Kind, Malformed, Parameters, Reason, Reject, Version},
     Cause, CmEvent, Nid, Violation,
@@ -38,7 +38,8 @@ fn answered(event: CmEvent<'_>) -> End {
 #[test]
 fn the_request_offers_peer_credits_and_256_fragments() {
     let request = End::active(Config::depth(32)).request().unwrap();
-    let encoder = Encoder { order: ByteOrder::NATIVE, ..Encoder::new(A, Endpoint { incarnation: 0, ..B }) };
+    let encoder =
+        Encoder { order: ByteOrder::NATIVE, ..Encoder::new(A, Endpoint { incarnation: 0, ..B }) };
     assert_eq!(request[..], encoder.private_data(CONNREQ, 32, 256, 4096));
 }
 
@@ -48,8 +49,8 @@ fn the_acceptance_echoes_any_offer_within_the_limits() {
         [(0x12, 1, 1), (0x12, 8, 16), (0x12, 32, 257), (0x11, 8, 256)]
     {
         for order in [ByteOrder::Little, ByteOrder::Big] {
-            let request =
-                Encoder { order, version, ..Encoder::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
+            let request = Encoder { order, version, ..Encoder::new(A, B) }
+                .private_data(CONNREQ, depth, fragments, 4096);
             let (_, answer) = End::passive(Config::depth(32), &request);
             let encoder = Encoder { order: ByteOrder::NATIVE, version, ..Encoder::new(B, A) };
             assert_eq!(answer.unwrap()[..], encoder.private_data(CONNACK, depth, fragments, 4096));
@@ -60,7 +61,8 @@ fn the_acceptance_echoes_any_offer_within_the_limits() {
 #[test]
 fn an_offer_beyond_the_limits_is_told_the_limits() {
     for (depth, fragments, why) in [(33, 256, 7), (264, 256, 7), (32, 258, 6), (33, 258, 7)] {
-        let rejection = judge(&Encoder::new(A, B).private_data(CONNREQ, depth, fragments, 4096)).unwrap_err();
+        let rejection =
+            judge(&Encoder::new(A, B).private_data(CONNREQ, depth, fragments, 4096)).unwrap_err();
         assert_eq!(rejection.reject, reject(why, 32, 257));
     }
 }
@@ -87,8 +89,8 @@ fn a_request_that_no_retry_can_mend_is_fatal() {
 #[test]
 fn a_version_1_mismatch_is_fatal_in_version_1() {
     for (depth, fragments) in [(2, 256), (16, 256), (8, 258)] {
-        let request =
-            Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, depth, fragments, 4096);
+        let request = Encoder { version: 0x11, ..Encoder::new(A, B) }
+            .private_data(CONNREQ, depth, fragments, 4096);
         let Reject { version, reason, .. } = judge(&request).unwrap_err().reject;
         assert_eq!((version, reason), (Version::V1, Reason(3)));
     }
@@ -96,7 +98,8 @@ fn a_version_1_mismatch_is_fatal_in_version_1() {
 
 #[test]
 fn a_request_for_an_old_incarnation_is_told_the_new_one() {
-    let request = Encoder::new(A, Endpoint { incarnation: 7, ..B }).private_data(CONNREQ, 8, 256, 4096);
+    let request =
+        Encoder::new(A, Endpoint { incarnation: 7, ..B }).private_data(CONNREQ, 8, 256, 4096);
     assert_eq!(judge(&request).unwrap_err().reject, reject(5, 32, 257));
 }
 
@@ -109,8 +112,10 @@ fn an_unprivileged_port_is_refused_only_on_request() {
 
 #[test]
 fn local_objections_have_their_own_reasons() {
-    let request = Request::parse(&Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096), 0, true).unwrap();
-    let objections = [RejectCause::NotReady, RejectCause::NoResources, RejectCause::UnknownNid(B.nid)];
+    let request =
+        Request::parse(&Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096), 0, true).unwrap();
+    let objections =
+        [RejectCause::NotReady, RejectCause::NoResources, RejectCause::UnknownNid(B.nid)];
     assert_eq!(objections.map(|cause| request.reject(cause).reject.reason.0), [9, 2, 3]);
 }
 
@@ -153,7 +158,8 @@ fn a_version_1_listener_is_redialled_in_version_1_at_depth_8() {
 
 #[test]
 fn a_dialler_takes_a_lower_grant_in_a_padded_swapped_acceptance() {
-    let mut answer = Encoder { order: ByteOrder::Big, ..Encoder::new(B, A) }.private_data(CONNACK, 5, 16, 4096);
+    let mut answer =
+        Encoder { order: ByteOrder::Big, ..Encoder::new(B, A) }.private_data(CONNACK, 5, 16, 4096);
     answer.resize(196, 0);
     let end = answered(CmEvent::Established(&answer));
     assert_eq!(
@@ -221,7 +227,8 @@ fn the_cksum_option_covers_the_handshake() {
 #[test]
 fn a_shortage_is_refused_in_the_callers_version_and_only_haggling_is_routine() {
     use RejectCause::*;
-    let private_data = Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
+    let private_data =
+        Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
     let request = Request::parse(&private_data, 0, true).unwrap();
     let rejects = [RemoteFull, AddressFull, NotReady].map(|why| request.reject(why).reject);
     assert_eq!(

@@ -43,7 +43,8 @@ fn filled_sink(script: &mut Script) -> (Tag, u32, Vec<u8>) {
     let tag = script.end.send(Job::get(LEN));
     let request = script.hear(GET_REQ);
     script.fill(&request, 128, &pattern(tag, LEN));
-    let done = Encoder { credits: 1, ..script.encoder }.done(GET_DONE, &request[120..128], LEN as i32);
+    let done =
+        Encoder { credits: 1, ..script.encoder }.done(GET_DONE, &request[120..128], LEN as i32);
     (tag, field(&request, 128, 4) as u32, done)
 }
 
@@ -63,7 +64,8 @@ fn the_mark_replaces_the_top_of_the_incarnation() {
 fn greetings_differ_in_nothing_but_the_incarnation() {
     let [mut plain, mut marked] = [false, true].map(|invites| {
         let config = config(invites, Profile::STRICT);
-        let request = Encoder::new(A, Endpoint { incarnation: 0, ..B }).private_data(CONNREQ, 8, 256, 4096);
+        let request =
+            Encoder::new(A, Endpoint { incarnation: 0, ..B }).private_data(CONNREQ, 8, 256, 4096);
         [End::active(config).request().unwrap(), End::passive(config, &request).1.unwrap()]
     });
     assert_ne!(plain, marked);

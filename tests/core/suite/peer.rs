@@ -2,15 +2,15 @@
 
 //! When to dial, when to give up, and what to tell LNet and the administrator.
 
+use driver::Heap;
 use proto::{
-    handshake::{Agreement, Offer, ConnParams},
+    handshake::{Agreement, ConnParams, Offer},
     limits::BACKLOG,
     options::Settings,
     wire::Endpoint,
-    TransferKind, Cause, Context, Attempt, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
-    Verdict, Violation,
+    Attempt, Cause, Context, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
+    TransferKind, Verdict, Violation,
 };
-use driver::Heap;
 use sim::{allow_allocations, settings, A, B, CONTEXT};
 
 use crate::handshake::reject;

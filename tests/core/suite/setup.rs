@@ -3,8 +3,8 @@
 //! Making a connection: queue sizes, and events in any state.
 
 use proto::{
-    wire::Version, Cause, ConnWork, CmEvent, CmStep, Completed, DeviceLimits, Errno, Outcome, Seconds, Stage,
-    WcStatus,
+    wire::Version, Cause, CmEvent, CmStep, Completed, ConnWork, DeviceLimits, Errno, Outcome,
+    Seconds, Stage, WcStatus,
 };
 use sim::{
     allow_allocations, failed_send,
@@ -127,7 +127,11 @@ enum State {
 
 fn reach(state: State, answer: &[u8]) -> End {
     if state == State::Accepting {
-        return End::passive(Config::depth(8), &Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096)).0;
+        return End::passive(
+            Config::depth(8),
+            &Encoder::new(A, B).private_data(CONNREQ, 8, 256, 4096),
+        )
+        .0;
     }
     let mut end = End::active(Config::depth(8));
     type Leave<'a> = &'a dyn Fn(&mut End);
@@ -229,7 +233,8 @@ fn an_address_is_asked_for_in_turns_for_five_seconds() {
 
 #[test]
 fn version_1_is_not_agreed_at_a_depth_that_it_does_not_have() {
-    let request = Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
+    let request =
+        Encoder { version: 0x11, ..Encoder::new(A, B) }.private_data(CONNREQ, 8, 256, 4096);
     for (limits, real) in [(limits(18, 100), None), (None, Some(18))] {
         let config = Config { version: Version::V1, ..deep(limits, real) };
         let config = Config { settings: sim::settings(8), ..config };

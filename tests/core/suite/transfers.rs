@@ -2,7 +2,7 @@
 
 //! IMMEDIATE, PUT and GET between two ends. The harness checks the bytes of every sink.
 
-use proto::{wire::Operation, TransferKind, Errno, Health};
+use proto::{wire::Operation, Errno, Health, TransferKind};
 use sim::{
     pattern,
     raw::{field, kind::*},
@@ -31,7 +31,7 @@ fn move_both_ways(pair: &mut Pair, len: u32) {
 
 #[test]
 fn the_kind_follows_size_memory_and_route() {
-    use {TransferKind as C, Operation::*};
+    use {Operation::*, TransferKind as C};
     for (operation, len, gpu, routed, kind) in [
         (Put, 3976, false, false, C::Immediate),
         (Put, 3977, false, false, C::Put),

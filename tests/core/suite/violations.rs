@@ -52,7 +52,11 @@ fn another_nid_or_incarnation_closes() {
         (A, Endpoint { incarnation: 0, ..B }),
         (A, Endpoint { nid: A.nid, ..B }),
     ] {
-        closes(Script::new(), Encoder::new(source, target).message(NOOP, &[]), Violation::Misaddressed);
+        closes(
+            Script::new(),
+            Encoder::new(source, target).message(NOOP, &[]),
+            Violation::Misaddressed,
+        );
     }
 }
 

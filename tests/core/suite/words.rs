@@ -5,7 +5,7 @@
 use std::net::Ipv4Addr;
 
 use proto::{
-    handshake::{RejectCause, Offer, Request},
+    handshake::{Offer, RejectCause, Request},
     wire::{Kind, Malformed, Parameters, Version},
     Balance, Cause, Errno, Failure, Nid, Seconds, Stage, Verb, Violation, Wait, WcStatus,
 };
@@ -118,7 +118,8 @@ fn each_violation_says_what_was_sent() {
 fn each_denial_says_why() {
     use RejectCause::*;
     let request = |depth, fragments| {
-        Request::parse(&Encoder::new(A, B).private_data(CONNREQ, depth, fragments, 4096), 0, true).unwrap()
+        Request::parse(&Encoder::new(A, B).private_data(CONNREQ, depth, fragments, 4096), 0, true)
+            .unwrap()
     };
     let judged = |depth, fragments| request(depth, fragments).judge(B, &settings(8)).unwrap_err();
     let denied = |cause| request(8, 256).reject(cause);

@@ -2,11 +2,11 @@
 
 //! The checkers. They see what crosses the core's boundary, and share no code with it.
 
-mod send_queue;
 mod credits;
 mod ledger;
+mod send_queue;
 pub(crate) mod verdicts;
 
-pub(crate) use send_queue::SendAudit;
 pub(crate) use credits::CreditAudit;
 pub(crate) use ledger::Ledger;
+pub(crate) use send_queue::SendAudit;

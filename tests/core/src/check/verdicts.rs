@@ -2,7 +2,7 @@
 
 //! Which failures have an excuse. One between two nodes that no fault has touched has none.
 
-use proto::{TransferKind, Cause, Errno, Failure, Health, Outcome, WcStatus};
+use proto::{Cause, Errno, Failure, Health, Outcome, TransferKind, WcStatus};
 
 use crate::{
     report::{note, require},
@@ -39,7 +39,9 @@ pub(crate) fn ending(cause: &str, excused: bool, misled: bool, negotiating: bool
 pub(crate) fn outcomes(tag: Tag, job: Job, outcomes: [Option<Outcome>; 2], excused: bool) {
     let received = |received| Some(Outcome::Done { received });
     let expected = match (job.kind, job.matched) {
-        (TransferKind::Get, None) => [Some(Outcome::Failed(Errno::ENODATA, Health::RemoteError)), None],
+        (TransferKind::Get, None) => {
+            [Some(Outcome::Failed(Errno::ENODATA, Health::RemoteError)), None]
+        }
         (TransferKind::Get, Some(len)) => [received(len), received(0)],
         (_, matched) => [received(0), matched.and_then(received)],
     };

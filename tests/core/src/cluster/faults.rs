@@ -136,8 +136,10 @@ impl Cluster {
     pub(super) fn end(&mut self, node: usize, fault: Fault) {
         note!("{fault:?} is over");
         let driver = &self.nodes[node].driver;
-        let (platform, is_stopped) = (driver.as_rust().map(|rust| &rust.platform), driver.is_stopped());
-        let is_removing = platform.is_some_and(|it| it.conditions().device.is_none() && it.has_listener());
+        let (platform, is_stopped) =
+            (driver.as_rust().map(|rust| &rust.platform), driver.is_stopped());
+        let is_removing =
+            platform.is_some_and(|it| it.conditions().device.is_none() && it.has_listener());
         let machine = &mut self.net.machines[node];
         match (fault, machine.power) {
             (Fault::Park, _) => {
@@ -154,10 +156,15 @@ impl Cluster {
             (Fault::Crash, Power::Off) | (Fault::Restart, Power::Stopping) => {
                 self.net.schedule(SECOND, Event::End(node, fault));
             }
-            (Fault::RemoveDevice, _) if is_removing => self.net.schedule(SECOND, Event::End(node, fault)),
+            (Fault::RemoveDevice, _) if is_removing => {
+                self.net.schedule(SECOND, Event::End(node, fault))
+            }
             (Fault::RemoveDevice, _) => {
                 let gone = platform.filter(|it| it.conditions().device.is_none());
-                require!(gone.is_none_or(|it| it.nic.borrow().census() == [0; 3]), "a removed device was still in use");
+                require!(
+                    gone.is_none_or(|it| it.nic.borrow().census() == [0; 3]),
+                    "a removed device was still in use"
+                );
                 self.act(node, |driver, env| driver.suffer(env, fault, None));
             }
             _ => self.act(node, |driver, env| driver.suffer(env, fault, None)),

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use proto::{wire::Header, TransferKind, Instant, Outcome};
+use proto::{wire::Header, Instant, Outcome, TransferKind};
 
 use crate::{
     check::Ledger,
@@ -70,7 +70,12 @@ impl Host {
     }
 
     /// The buffer that a delivery matches, if any.
-    pub(crate) fn answer(&mut self, header: &Header, by: TransferKind, now: Instant) -> Option<Message> {
+    pub(crate) fn answer(
+        &mut self,
+        header: &Header,
+        by: TransferKind,
+        now: Instant,
+    ) -> Option<Message> {
         let (tag, len) = Job::read(header);
         let layout = self.next_layout(len?);
         note!("matches {tag}: {len:?}, {layout:?}");
@@ -86,7 +91,8 @@ impl Host {
 
     /// Takes the configuration lock until every message that it has sent so far is back.
     pub(super) fn reconfigure(&mut self) {
-        self.awaited = self.ledger.outstanding().filter(|tag| self.jobs.contains_key(tag)).collect();
+        self.awaited =
+            self.ledger.outstanding().filter(|tag| self.jobs.contains_key(tag)).collect();
     }
 
     pub(crate) fn is_reconfiguring(&self) -> bool {

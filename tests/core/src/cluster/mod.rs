@@ -11,13 +11,16 @@ mod rust;
 pub use faults::Fault;
 pub(crate) use host::Host;
 pub use net::{Micros, SECOND};
-pub(crate) use {cm::Packet, net::{Net, SocketId}};
 pub use rust::value;
+pub(crate) use {
+    cm::Packet,
+    net::{Net, SocketId},
+};
 
 use std::{collections::BTreeMap, fmt, mem, rc::Rc};
 
 use driver::Ni;
-use proto::{wire::Endpoint, TransferKind, CmEvent, Nid, Outcome};
+use proto::{wire::Endpoint, CmEvent, Nid, Outcome, TransferKind};
 
 use crate::{
     check::verdicts,
@@ -27,8 +30,8 @@ use crate::{
     verbs::Queue,
     Config, Job, Layout, Message, Profile, Rng, Tag,
 };
-use rust::RustNode;
 use net::{Activity, Event, Power};
+use rust::RustNode;
 
 /// More events than any seed's run needs.
 const LIVELOCK: u32 = 300_000;
@@ -194,7 +197,12 @@ impl Cluster {
             let message = env.host.start(from, Job::immediate(0), env.net.clock());
             let tag = message.tag;
             env.host.jobs.remove(&tag);
-            driver.as_rust().expect("it runs Lustre").send_to(env, to, message, TransferKind::Immediate);
+            driver.as_rust().expect("it runs Lustre").send_to(
+                env,
+                to,
+                message,
+                TransferKind::Immediate,
+            );
             tag
         });
         self.finish_calls(from);
@@ -227,7 +235,9 @@ impl Cluster {
     }
 
     fn finish_calls(&mut self, node: usize) {
-        self.act(node, |driver, env| driver.as_rust().into_iter().for_each(|it| it.finish_calls(env)));
+        self.act(node, |driver, env| {
+            driver.as_rust().into_iter().for_each(|it| it.finish_calls(env))
+        });
     }
 
     fn start(&mut self, from: usize, to: usize, job: Job) -> Tag {
@@ -284,9 +294,18 @@ impl Cluster {
         let idle = |node: &Node| node.host.ledger.is_idle() && node.driver.is_idle();
         while !(self.net.is_quiet() && self.nodes.iter().all(idle)) {
             if !self.step(limit) {
-                for (node, rust) in self.nodes.iter().enumerate().filter_map(|(node, it)| Some((node, it.driver.as_rust()?))) {
+                for (node, rust) in self
+                    .nodes
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(node, it)| Some((node, it.driver.as_rust()?)))
+                {
                     set_scene(self.net.now, node);
-                    rust.platform.kernel.tasks().iter().for_each(|task| flag(format!("hang: {task}")));
+                    rust.platform
+                        .kernel
+                        .tasks()
+                        .iter()
+                        .for_each(|task| flag(format!("hang: {task}")));
                 }
                 self.nodes.iter().for_each(|node| node.host.ledger.check_idle());
                 panic!("the cluster never comes to rest");
@@ -335,7 +354,8 @@ impl Cluster {
     }
 
     fn check_credits(&self) {
-        let ends: BTreeMap<_, _> = self.nodes.iter().flat_map(|node| node.driver.credits_at_rest()).collect();
+        let ends: BTreeMap<_, _> =
+            self.nodes.iter().flat_map(|node| node.driver.credits_at_rest()).collect();
         for (id, [depth, held, _]) in &ends {
             let far = self.net.sockets[*id].far.and_then(|far| ends.get(&far));
             let adds_up = far.is_some_and(|[same, _, owed]| same == depth && held + owed == *depth);
@@ -383,7 +403,9 @@ impl Cluster {
             Event::Turn(node) => {
                 if self.net.begin_turn(node) {
                     let steps = self.net.rng.pick(&[1, 4, 16, 64]);
-                    self.act(node, |driver, env| driver.as_rust().into_iter().for_each(|it| it.run(env, steps)));
+                    self.act(node, |driver, env| {
+                        driver.as_rust().into_iter().for_each(|it| it.run(env, steps))
+                    });
                 }
             }
             Event::Alarm(node, at) => {

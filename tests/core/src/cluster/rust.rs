@@ -209,7 +209,9 @@ impl Driver for RustNode {
             }
             Fault::Disconnect if begins => {
                 if let Some(ni) = self.ni() {
-                    self.call(Context::Process, move || _ = ni.disconnect(Nid::ANY, Cause::Requested));
+                    self.call(Context::Process, move || {
+                        _ = ni.disconnect(Nid::ANY, Cause::Requested)
+                    });
                 }
             }
             Fault::RemoveDevice if begins => self.remove_device(env),
@@ -229,7 +231,9 @@ impl Driver for RustNode {
     }
 
     fn is_idle(&self) -> bool {
-        let idle = |line: &str| value(line, "state") == Some("established") && value(line, "waiting_for").is_none();
+        let idle = |line: &str| {
+            value(line, "state") == Some("established") && value(line, "waiting_for").is_none()
+        };
         self.platform.kernel.is_idle()
             && (self.loaded.borrow().is_none() || !self.platform.listening().is_empty())
             && self.debugfs("connections").lines().all(idle)
@@ -243,13 +247,17 @@ impl Driver for RustNode {
         let check = |line: &str| {
             let number = |key| value(line, key).and_then(|it| it.parse::<usize>().ok()).expect(key);
             let [depth, ours, theirs, owed, reply_slots] =
-                ["depth", "credits", "peer_credits", "owed", "reply_slots"].map(|key| number(key) as u8);
+                ["depth", "credits", "peer_credits", "owed", "reply_slots"]
+                    .map(|key| number(key) as u8);
             let socket = number("qp") - 1;
             let id = &self.platform.ids.borrow()[&socket];
             id.credits.borrow().check_at_rest(Balance { ours, theirs, owed, reply_slots });
             require!(number("transfers") == 0, "a transfer was left over");
             let sends = number("sends");
-            require!([number("free_sends"), number("free_requests")] == [sends, 4 * sends], "a send slot was lost");
+            require!(
+                [number("free_sends"), number("free_requests")] == [sends, 4 * sends],
+                "a send slot was lost"
+            );
             let posted = id.queue_pair.borrow().as_ref().map(|qp| qp.borrow().has_all_receives());
             require!(posted == Some(true), "a receive buffer was lost");
             (socket, [depth, ours, owed])
@@ -260,7 +268,10 @@ impl Driver for RustNode {
 
     fn check_released(&self) {
         let platform = &self.platform;
-        require!(platform.nic.borrow().census() == [0; 3], "a queue pair, a mapping or an MR leaked");
+        require!(
+            platform.nic.borrow().census() == [0; 3],
+            "a queue pair, a mapping or an MR leaked"
+        );
         require!(!platform.is_pinned() && platform.ids.borrow().is_empty(), "a CM id leaked");
         require!(platform.kernel.next_turn().is_none(), "work outlived the module");
     }

@@ -4,7 +4,7 @@
 
 use proto::{
     handshake::{Offer, Request},
-    wire::{Body, ByteOrder, Descriptor, Kind, Message, Reject, Version, RemoteBuf, MAX_MESSAGE},
+    wire::{Body, ByteOrder, Descriptor, Kind, Message, Reject, RemoteBuf, Version, MAX_MESSAGE},
 };
 
 use crate::{

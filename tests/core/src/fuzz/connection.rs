@@ -3,8 +3,8 @@
 //! One connection under any events, against a peer that may say anything.
 
 use proto::{
-    wire::{ByteOrder, Fragment, Version, RemoteBuf},
-    TransferKind, Cause, CmEvent, Errno, FmrPolicy, Outcome, Stage, WcStatus,
+    wire::{ByteOrder, Fragment, RemoteBuf, Version},
+    Cause, CmEvent, Errno, FmrPolicy, Outcome, Stage, TransferKind, WcStatus,
 };
 
 use crate::{
@@ -55,8 +55,10 @@ impl Input<'_> {
     }
 
     fn job(&mut self) -> Job {
-        let (kind, len) =
-            (self.pick(&[TransferKind::Put, TransferKind::Get, TransferKind::Immediate]), self.len());
+        let (kind, len) = (
+            self.pick(&[TransferKind::Put, TransferKind::Get, TransferKind::Immediate]),
+            self.len(),
+        );
         let other = Some(self.len());
         Job { kind, len, matched: self.pick(&[Some(len), Some(len), Some(len), other, None]) }
     }
@@ -164,14 +166,20 @@ impl<'a> Run<'a> {
         let connects = input.pick(&[false, true]);
         let (theirs, ours) = if connects { (B, A) } else { (A, B) };
         config.invites = input.pick(&[true, true, false]);
-        let source = Config { invites: input.pick(&[true, true, false]), ..config }.endpoint(theirs);
+        let source =
+            Config { invites: input.pick(&[true, true, false]), ..config }.endpoint(theirs);
         let target = config.endpoint(ours);
         let order = input.pick(&[ByteOrder::Little, ByteOrder::Big]);
         let encoder = Encoder { order, version: version as u16, ..Encoder::new(source, target) };
         let flags = input.byte();
-        let private_data = |kind| Encoder { credits: flags, ..encoder }.private_data(kind, depth.into(), 256, 4096);
-        let mut end =
-            if connects { End::active(config) } else { End::passive(config, &private_data(CONNREQ)).0 };
+        let private_data = |kind| {
+            Encoder { credits: flags, ..encoder }.private_data(kind, depth.into(), 256, 4096)
+        };
+        let mut end = if connects {
+            End::active(config)
+        } else {
+            End::passive(config, &private_data(CONNREQ)).0
+        };
         end.distrust_peer();
         let acceptance = input.damage(private_data(CONNACK));
         if input.pick(&[true, true, true, false]) {
@@ -205,8 +213,11 @@ impl<'a> Run<'a> {
             217..226 => _ = end.unpark(input.pick(&[0, 1, 2])),
             226..232 => {
                 let size = u32::from(input.byte()) * 16;
-                end.layout =
-                    input.pick(&[Layout::Pages(size), Layout::Gaps(300 + size), Layout::Contiguous]);
+                end.layout = input.pick(&[
+                    Layout::Pages(size),
+                    Layout::Gaps(300 + size),
+                    Layout::Contiguous,
+                ]);
             }
             232..238 => {
                 end.ops().mr_limit = input.pick(&[None, None, Some(0), Some(1)]);
@@ -231,8 +242,11 @@ impl<'a> Run<'a> {
             key = Some(self.input.pick(&[&self.peer.keys[..], &[any]].concat()));
             self.end.ops().platform.conditions().peer_abuses_keys = true;
         }
-        let credits =
-            if self.input.rarely() { self.input.byte() } else { std::mem::take(&mut self.peer.owed) };
+        let credits = if self.input.rarely() {
+            self.input.byte()
+        } else {
+            std::mem::take(&mut self.peer.owed)
+        };
         let mut message = self.input.damage(write(Encoder { credits, ..self.encoder }));
         message.truncate(4096);
         if let Some((key, fragments)) = wire::check(&message, false, 257)
@@ -257,7 +271,8 @@ impl<'a> Run<'a> {
             address: base.wrapping_add(u64::from(index) << 20),
             len: len / count + if index == 0 { len % count } else { 0 },
         };
-        self.encoder.descriptor(self.input.byte().into(), &(0..count).map(fragment).collect::<Vec<_>>())
+        self.encoder
+            .descriptor(self.input.byte().into(), &(0..count).map(fragment).collect::<Vec<_>>())
     }
 
     fn request(&mut self) {
@@ -304,7 +319,8 @@ impl<'a> Run<'a> {
             let status = self.input.pick(&[len as i32, len as i32, len as i32, -12, i32::MIN]);
             let key = wire::descriptor(&asked).map(|(key, _)| key);
             let key = self.input.pick(&[key, None]);
-            self.end.ops().platform.conditions().peer_abuses_keys |= key.is_some() && self.peer.repeats;
+            self.end.ops().platform.conditions().peer_abuses_keys |=
+                key.is_some() && self.peer.repeats;
             self.say_invalidating(key, |encoder| encoder.done(kind, cookie, status));
             if self.input.pick(&[false, false, true]) {
                 while self.end.poll(Queue::Receive) {}

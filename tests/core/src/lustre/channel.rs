@@ -9,7 +9,7 @@ use std::{
 
 use proto::{
     wire::{Fragment, Header, RemoteBuf},
-    TransferKind, Errno, Health, Instant, Outcome, Role, Seconds,
+    Errno, Health, Instant, Outcome, Role, Seconds, TransferKind,
 };
 
 use super::{

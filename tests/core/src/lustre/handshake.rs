@@ -160,7 +160,8 @@ impl Lustre {
             env.net.reject(id, &reject.write(release.order));
             return self.review(env, peer, false);
         }
-        let (encoder, (depth, fragments)) = (self.encoder(peer, field(request, 24, 8)), params(request));
+        let (encoder, (depth, fragments)) =
+            (self.encoder(peer, field(request, 24, 8)), params(request));
         let queue_pair = self.create_queues(depth);
         let answer = self.setup.signed(encoder.private_data(CONNACK, depth, fragments, 4096));
         env.net.accept(id, &queue_pair, &answer);

@@ -13,7 +13,9 @@ pub(crate) use wire::Summary;
 
 use std::{collections::BTreeMap, mem};
 
-use proto::{wire::Endpoint, TransferKind, CmEvent, Errno, Health, Instant, Outcome, Seconds, WcStatus};
+use proto::{
+    wire::Endpoint, CmEvent, Errno, Health, Instant, Outcome, Seconds, TransferKind, WcStatus,
+};
 
 use crate::{
     check::verdicts,

@@ -9,7 +9,9 @@ use std::{
     thread::panicking,
 };
 
-use driver::verbs::{self, ConnHandler, ConnectRequest, DeviceEvent, ListenHandler, LockedId, Retries};
+use driver::verbs::{
+    self, ConnHandler, ConnectRequest, DeviceEvent, ListenHandler, LockedId, Retries,
+};
 use proto::{
     wire::{Reason, Reject},
     CmEvent, Errno, Seconds,
@@ -98,11 +100,15 @@ impl IdState {
         let _handling = self.handler_mutex.lock();
         match (event, self.offered.get()) {
             (CmEvent::Established([]), Some(_)) => self.misled.set(true),
-            (CmEvent::Established(acceptance), Some(_)) => self.credits.borrow_mut().agree(acceptance),
+            (CmEvent::Established(acceptance), Some(_)) => {
+                self.credits.borrow_mut().agree(acceptance)
+            }
             (CmEvent::Rejected(_, data), Some(offered)) => {
                 let reasons = [Reason::DEPTH, Reason::FRAGMENTS, Reason::RACE];
-                let haggles = |it: Reject| reasons.contains(&it.reason) || it.version as u16 != offered;
-                self.negotiating.set(self.negotiating.get() || Reject::parse(data).is_ok_and(haggles));
+                let haggles =
+                    |it: Reject| reasons.contains(&it.reason) || it.version as u16 != offered;
+                self.negotiating
+                    .set(self.negotiating.get() || Reject::parse(data).is_ok_and(haggles));
             }
             _ => {}
         }

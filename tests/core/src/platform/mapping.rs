@@ -115,7 +115,8 @@ impl verbs::Mapping<SimVerbs> for Mapping {
         require!(closed, "a message was finalized while a peer could still write to it");
         pages.finalized.set(true);
         let filled = ..received as usize;
-        self.lent.message().pages.bytes.borrow_mut()[filled].copy_from_slice(&pages.bytes.borrow()[filled]);
+        self.lent.message().pages.bytes.borrow_mut()[filled]
+            .copy_from_slice(&pages.bytes.borrow()[filled]);
         Some((bounce, Ok(())))
     }
 
@@ -123,7 +124,12 @@ impl verbs::Mapping<SimVerbs> for Mapping {
         self.dma.as_ref().map(|_| self.lent.message().role)
     }
 
-    fn map(&mut self, qp: &Qp, table: Linked<Pooled>, role: Role) -> Result<(), (Linked<Pooled>, Error)> {
+    fn map(
+        &mut self,
+        qp: &Qp,
+        table: Linked<Pooled>,
+        role: Role,
+    ) -> Result<(), (Linked<Pooled>, Error)> {
         require!(role == self.lent.message().role, "a message was mapped for the wrong direction");
         assert!(self.dma.is_none(), "mapped a message twice");
         let checked = if self.size() == 0 { Err(EMSGSIZE) } else { qp.platform().call(Call::Map) };
@@ -131,13 +137,15 @@ impl verbs::Mapping<SimVerbs> for Mapping {
             return Err((table, error));
         }
         let message = self.bounce.as_ref().map_or(self.lent.message(), |(_, stand_in)| stand_in);
-        let segments = SendWrapper::new(qp.platform().nic.borrow_mut().map(message, message.layout));
+        let segments =
+            SendWrapper::new(qp.platform().nic.borrow_mut().map(message, message.layout));
         self.dma = Some(Dma { segments, table, mr: None, last_chain: 0 });
         Ok(())
     }
 
     fn segment(&self, index: usize) -> Option<Fragment> {
-        let Dma { segments, mr, .. } = self.dma.as_ref().expect("not mapped, so it has no segments");
+        let Dma { segments, mr, .. } =
+            self.dma.as_ref().expect("not mapped, so it has no segments");
         match mr {
             Some(_) => (index == 0).then(|| Fragment { len: self.size(), ..segments[0] }),
             None => segments.get(index).copied(),
@@ -152,7 +160,8 @@ impl verbs::Mapping<SimVerbs> for Mapping {
         let (dma, nic) = (self.dma(), &mut *qp.platform().nic.borrow_mut());
         assert!(dma.mr.is_none(), "attached a second MR");
         *mr.covers = None;
-        if qp.platform().call(Call::Attach).is_err() || !(mr.gaps || nic.is_gapless(&dma.segments)) {
+        if qp.platform().call(Call::Attach).is_err() || !(mr.gaps || nic.is_gapless(&dma.segments))
+        {
             return Err(mr);
         }
         nic.load(mr.key(), dma.segments[0].address, &dma.segments);

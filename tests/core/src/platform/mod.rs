@@ -12,8 +12,8 @@ mod qp;
 mod ulp;
 
 pub(crate) use cm::{CmId, IdState};
-pub use device::SimVerbs;
 pub(crate) use device::Pd;
+pub use device::SimVerbs;
 pub use mapping::Mapping;
 pub use ulp::{Lent, SimUlp};
 
@@ -340,10 +340,14 @@ impl Platform {
                 note!("logs: {line}");
             }
             let Observed { log, lost, .. } = &mut *self.observed();
-            if let Some((peer, _)) = line.strip_prefix("lost peer ").and_then(|it| it.split_once(':')) {
+            if let Some((peer, _)) =
+                line.strip_prefix("lost peer ").and_then(|it| it.split_once(':'))
+            {
                 require!(!lost.iter().any(|it| it == peer), "a peer's loss was reported twice");
                 lost.push(peer.into());
-            } else if let Some(peer) = line.strip_prefix("peer ").and_then(|it| it.strip_suffix(" is back")) {
+            } else if let Some(peer) =
+                line.strip_prefix("peer ").and_then(|it| it.strip_suffix(" is back"))
+            {
                 require!(lost.iter().any(|it| it == peer), "a peer that was not lost came back");
                 lost.retain(|it| it != peer);
             }
@@ -378,7 +382,8 @@ impl Module for SimModule {
         platform.observed().connection_events.push((state.into(), cause.into()));
         if state == "closed" {
             let id = cm::socket_of(qp).and_then(|id| platform.ids.borrow().get(&id).cloned());
-            let (misled, negotiating) = id.map_or((false, false), |id| (id.misled.get(), id.negotiating.get()));
+            let (misled, negotiating) =
+                id.map_or((false, false), |id| (id.misled.get(), id.negotiating.get()));
             verdicts::ending(cause, platform.is_excused(peer), misled, negotiating);
         }
     }

@@ -51,7 +51,8 @@ impl IdState {
     /// Adds the markers if it is their turn, and raises an armed CQ's event.
     fn signal(self: &Rc<Self>, queue_pair: &QueuePair) {
         let cq = &mut *self.cq.borrow_mut();
-        let flushed = ![Queue::Send, Queue::Receive].iter().any(|it| queue_pair.has_completion(*it));
+        let flushed =
+            ![Queue::Send, Queue::Receive].iter().any(|it| queue_pair.has_completion(*it));
         if flushed && mem::take(&mut cq.draining) {
             cq.entries.push_back(None);
         }
@@ -119,7 +120,10 @@ impl verbs::Qp<SimVerbs> for Qp {
         allocate().map_err(|_| CreateError::Failed(Errno::ENOMEM))?;
         let (state, platform) = (id.state(), &id.state().platform);
         assert!(state.queue_pair.borrow().is_none(), "created a second QP");
-        require!(vector < platform.conditions().vectors, "asked for a vector that the device lacks");
+        require!(
+            vector < platform.conditions().vectors,
+            "asked for a vector that the device lacks"
+        );
         let capacity = Capacity {
             send_queue: sizes.send_queue(),
             receive_queue: sizes.receive_queue(),
@@ -128,7 +132,8 @@ impl verbs::Qp<SimVerbs> for Qp {
         };
         let worst = capacity.send_queue + capacity.receive_queue;
         require!(capacity.completions >= worst, "a flush would overrun the completion queue");
-        let queue_pair = share(QueuePair::new(&platform.nic, capacity).map_err(CreateError::TooLarge)?);
+        let queue_pair =
+            share(QueuePair::new(&platform.nic, capacity).map_err(CreateError::TooLarge)?);
         state.queue_pair.replace(Some(queue_pair.clone()));
         state.cq.borrow_mut().armed = true;
         if let Some(socket) = state.socket.get() {
@@ -155,7 +160,10 @@ impl verbs::Qp<SimVerbs> for Qp {
     }
 
     fn alloc_buffers(&mut self, sizes: &QueueSizes, node: NumaNode) -> Result {
-        require!(*sizes == self.sizes && self.send_buffer.is_empty(), "the buffers do not suit the QP");
+        require!(
+            *sizes == self.sizes && self.send_buffer.is_empty(),
+            "the buffers do not suit the QP"
+        );
         allocate()?;
         self.platform().observed().numa_nodes[0] = Some(node.get());
         self.receive_buffers = vec![Some(Vec::new()); sizes.receives().into()];
@@ -253,7 +261,10 @@ impl verbs::Qp<SimVerbs> for Qp {
     fn take_invalidated(&mut self) -> Option<Linked<Mr>> {
         let mr = self.retiring.pop()?;
         let free = self.platform().nic.borrow().state(mr.key()) == Some(mr.state);
-        require!(free && self.audit.has_completed(self.retiring_chain), "an MR was reused before its flush");
+        require!(
+            free && self.audit.has_completed(self.retiring_chain),
+            "an MR was reused before its flush"
+        );
         Some(mr)
     }
 
@@ -313,7 +324,9 @@ impl verbs::Queues<SimVerbs> for Queues {
     fn destroy(self) -> Destroyed {
         self.wait_for_handler().borrow_mut().destroy();
         let id = self.id.state();
-        id.socket.get().inspect(|socket| id.platform.net.borrow_mut().set_queue_pair(*socket, None));
+        id.socket
+            .get()
+            .inspect(|socket| id.platform.net.borrow_mut().set_queue_pair(*socket, None));
         Destroyed { retiring: Vec::new(), queues: self }
     }
 }
@@ -333,7 +346,11 @@ impl Destroyed {
 impl Drop for Destroyed {
     fn drop(&mut self) {
         kernel::might_sleep(Wait::Work);
-        let ordinary = matches!(kernel::context(), Context::Work(QueueKind::Dev) | Context::Process);
-        require!(ordinary || std::thread::panicking(), "a CQ was destroyed by work that serves memory reclaim");
+        let ordinary =
+            matches!(kernel::context(), Context::Work(QueueKind::Dev) | Context::Process);
+        require!(
+            ordinary || std::thread::panicking(),
+            "a CQ was destroyed by work that serves memory reclaim"
+        );
     }
 }

@@ -122,7 +122,11 @@ impl Ulp for SimUlp {
 }
 
 impl Upcalls for SimUlp {
-    fn parse(ni: &Ni<Self>, from: Nid, arrivals: &mut impl Iterator<Item = Arrival<Rx<Self>>>) -> Result<(), Errno> {
+    fn parse(
+        ni: &Ni<Self>,
+        from: Nid,
+        arrivals: &mut impl Iterator<Item = Arrival<Rx<Self>>>,
+    ) -> Result<(), Errno> {
         let platform = &*ni.ulp.0;
         for (arrival, count) in arrivals.zip(1..) {
             kernel::might_sleep(Wait::UpperLayer);

@@ -3,7 +3,8 @@
 //! What a seed decides: the nodes, their traffic, and their faults.
 
 use proto::{
-    options::Settings, wire::Operation, TransferKind, CmEvent, Context, Errno, FmrPolicy, Seconds, Stage,
+    options::Settings, wire::Operation, CmEvent, Context, Errno, FmrPolicy, Seconds, Stage,
+    TransferKind,
 };
 
 use crate::{
@@ -122,7 +123,20 @@ fn fault(rng: &mut Rng, victim: Software, other: usize) -> Fault {
             let markers = Markers(rng.pick(&[platform::Markers::Refused, platform::Markers::Lost]));
             let rare = rng.pick(&[Impostor(other), RefuseDeliveries, UnknownEvent, markers]);
             let slow = rng.pick(&[Reconfigure, Reconfigure, SlowDereg]);
-            rng.pick(&[call, call, call, stray, stray, memory, memory, RemoveDevice, slow, slow, rare, rare])
+            rng.pick(&[
+                call,
+                call,
+                call,
+                stray,
+                stray,
+                memory,
+                memory,
+                RemoveDevice,
+                slow,
+                slow,
+                rare,
+                rare,
+            ])
         }
         Software::Lustre(_) => {
             let reject = Reject(rng.pick(&[1, 2, 3, 4, 5, 6, 7, 9]));

@@ -113,15 +113,19 @@ impl Nic {
         };
         let (mut left, mut segments) = (message.len(), Vec::new());
         while left > 0 {
-            let start = ((slot as u64 + 1) << MAPPING_SHIFT) | ((segments.len() as u64) << SEGMENT_SHIFT);
+            let start =
+                ((slot as u64 + 1) << MAPPING_SHIFT) | ((segments.len() as u64) << SEGMENT_SHIFT);
             let len = left.min(piece - offset);
             segments.push(Fragment { address: start + u64::from(offset), len });
             (left, offset) = (left - len, 0);
         }
         let segments = Segments::from(segments);
         message.pages.mapped.set(true);
-        let mapping =
-            Mapping { pages: message.pages.clone(), segments: segments.clone(), role: message.role };
+        let mapping = Mapping {
+            pages: message.pages.clone(),
+            segments: segments.clone(),
+            role: message.role,
+        };
         match self.mappings.get_mut(slot) {
             Some(old) => *old = mapping,
             None => self.mappings.push(mapping),
@@ -161,13 +165,18 @@ impl Nic {
     /// The state of a region, as of the last request that has run.
     pub fn state(&self, key: u32) -> Option<MrState> {
         let region = self.regions.get(key as usize >> 8)?.as_ref()?;
-        Some(if region.valid.is_some() { MrState::Valid(region.key) } else { MrState::Free(region.key) })
+        Some(if region.valid.is_some() {
+            MrState::Valid(region.key)
+        } else {
+            MrState::Free(region.key)
+        })
     }
 
     /// Whether `segments` meet only at page boundaries.
     pub(crate) fn is_gapless(&self, segments: &[Fragment]) -> bool {
         let page = u64::from(self.profile.page);
-        let ends_on_page = |segment: &Fragment| (segment.address + u64::from(segment.len)) % page == 0;
+        let ends_on_page =
+            |segment: &Fragment| (segment.address + u64::from(segment.len)) % page == 0;
         segments[..segments.len() - 1].iter().all(ends_on_page)
     }
 
@@ -182,7 +191,8 @@ impl Nic {
     }
 
     pub(super) fn overtakes(&mut self, overtaking: Overtaking) -> bool {
-        overtaking == Overtaking::Always || (overtaking == Overtaking::Sometimes && self.rng.one_in(2))
+        overtaking == Overtaking::Always
+            || (overtaking == Overtaking::Sometimes && self.rng.one_in(2))
     }
 
     /// Registers a region under `key`, `open` to remote writes or not.
@@ -243,7 +253,11 @@ impl Nic {
     }
 
     /// The DMA addresses behind `window`, if its key covers all of it.
-    fn translate(&self, RemoteBuf { key, fragment }: RemoteBuf, remote: bool) -> Option<Vec<Fragment>> {
+    fn translate(
+        &self,
+        RemoteBuf { key, fragment }: RemoteBuf,
+        remote: bool,
+    ) -> Option<Vec<Fragment>> {
         if key == Self::DMA_KEY {
             return (!remote || self.global_region).then(|| vec![fragment]);
         }

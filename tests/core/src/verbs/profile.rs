@@ -163,7 +163,8 @@ impl Profile {
     };
 
     /// The same with work requests of variable size.
-    pub const BNXT_RE_VARIABLE: Self = Self { limits: limits(4351, 1_048_575, 13), ..Self::BNXT_RE };
+    pub const BNXT_RE_VARIABLE: Self =
+        Self { limits: limits(4351, 1_048_575, 13), ..Self::BNXT_RE };
 
     /// Soft-RoCE.
     pub const RXE: Self = Self {

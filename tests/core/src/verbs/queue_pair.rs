@@ -6,7 +6,7 @@ use std::{collections::VecDeque, fmt};
 
 use proto::{wire::RemoteBuf, Errno, Failure, Verb, WcStatus};
 
-use super::{Overtaking, Nic, Shared, StaleKey};
+use super::{Nic, Overtaking, Shared, StaleKey};
 use crate::{
     lustre::Summary,
     report::{note, require},
@@ -270,7 +270,8 @@ impl QueuePair {
             Work::Write(..) | Work::Send(..) => None,
         };
         let may_overtake = self.state == State::Ready && self.unrun_local == 0;
-        let overtakes = may_overtake && overtaking.is_some_and(|overtaking| self.nic.borrow_mut().overtakes(overtaking));
+        let overtakes = may_overtake
+            && overtaking.is_some_and(|overtaking| self.nic.borrow_mut().overtakes(overtaking));
         let result = overtakes.then(|| run_locally(&self.nic, &work));
         match result {
             Some(Err(_)) if profile.stale_key == StaleKey::RefusesPost => {
