@@ -31,7 +31,6 @@ void c_lnet_net_unlock(int cpt) { lnet_net_unlock(cpt); }
 
 int c_cfs_cpt_number(void) { return cfs_cpt_number(lnet_cpt_table()); }
 int c_cfs_cpt_of_cpu(int cpu) { return cfs_cpt_of_cpu(lnet_cpt_table(), cpu); }
-int c_cfs_cpt_weight(int cpt) { return cfs_cpt_weight(lnet_cpt_table(), cpt); }
 int c_cfs_cpt_next_cpu(int cpt, int cpu) { return cpumask_next(cpu, *cfs_cpt_cpumask(lnet_cpt_table(), cpt)); }
 
 bool c_try_get_this_module(void) { return try_module_get(THIS_MODULE); }

@@ -21,6 +21,7 @@ long c_counter_read(unsigned int counter, int cpu) { return READ_ONCE(per_cpu(co
 bool c_cpu_possible(unsigned int cpu) { return cpu_possible(cpu); }
 
 struct page *c_alloc_zeroed_page(int node) { return alloc_pages_node(node, GFP_KERNEL | __GFP_ZERO, 0); }
+void *c_page_address(const struct page *page) { return page_address(page); }
 void c_free_page(struct page *page) { __free_page(page); }
 
 struct kobject *c_find_module_kobject(const char *name) { return kset_find_obj(THIS_MODULE->mkobj.kobj.kset, name); }

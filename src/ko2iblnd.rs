@@ -2,8 +2,9 @@
 
 //! The o2ib LND: carries LNet over InfiniBand, RoCE and Omni-Path.
 //!
-//! Imports run one way: `host` uses `driver` and `lnet`; `driver` uses `proto`, `rdma` and `os`; all
-//! use `sys`. `Documentation/architecture.md` has the picture.
+//! This crate binds `driver` to Linux. `os`, `rdma` and `lnet` are the wrappers, and hold all of its
+//! unsafe code. `lnd` and `loadgen` are the two upper layers. `Documentation/architecture.md` has
+//! the picture.
 
 #![deny(
     clippy::arithmetic_side_effects,
@@ -15,14 +16,27 @@
 // The generator has no use for the parts of the driver that only `lctl` or LNet reach.
 #![cfg_attr(not(lnet), allow(dead_code, unused_imports))]
 
-mod driver;
-mod host;
+// Each module imports only from those before it.
+mod os;
+
 #[cfg(lnet)]
 mod lnet;
-mod os;
 mod rdma;
 
-use host::Module;
+#[forbid(unsafe_code)]
+mod service;
+
+#[cfg(lnet)]
+#[forbid(unsafe_code)]
+mod lnd;
+#[cfg(not(lnet))]
+#[forbid(unsafe_code)]
+mod loadgen;
+
+#[cfg(lnet)]
+use lnd::Module;
+#[cfg(not(lnet))]
+use loadgen::Module;
 
 #[cfg(lnet)]
 sys::module! {

@@ -2,19 +2,15 @@
 
 //! Tunables, between LNet's structures and the core's.
 
+use driver::{config, Ulp};
 use proto::options::{LndTunables, NetTunables};
-use sys::prelude::*;
 
-use super::{Arrival, Network};
-use crate::{
-    driver,
-    lnet::{self, ReleaseFields, Starting},
-};
+use crate::lnet::{self, ReleaseFields};
 
 /// The version of LNet's structure that these conversions know.
 const VERSION: u32 = 1;
 
-fn read_net(net: &lnet::NetTunables) -> NetTunables {
+pub(super) fn read_net(net: &lnet::NetTunables) -> NetTunables {
     NetTunables {
         credits: net.lct_max_tx_credits,
         peer_credits: net.lct_peer_tx_credits,
@@ -23,19 +19,19 @@ fn read_net(net: &lnet::NetTunables) -> NetTunables {
     }
 }
 
-fn write_net(net: &mut lnet::NetTunables, values: &NetTunables) {
+pub(super) fn write_net(net: &mut lnet::NetTunables, values: &NetTunables) {
     net.lct_max_tx_credits = values.credits;
     net.lct_peer_tx_credits = values.peer_credits;
     net.lct_peer_rtr_credits = values.peer_buffer_credits;
     net.lct_peer_timeout = values.peer_timeout;
 }
 
-fn read_lnd(lnd: &lnet::LndTunables) -> LndTunables {
+pub(super) fn read_lnd<U: Ulp>(lnd: &lnet::LndTunables) -> LndTunables {
     LndTunables {
         peer_credits_hiw: lnd.lnd_peercredits_hiw,
         // The older ioctl interface marks "unset" so.
         map_on_demand: match lnd.lnd_map_on_demand {
-            u32::MAX => driver::lnd_options().map_on_demand,
+            u32::MAX => config::lnd_options::<U>().map_on_demand,
             value => value,
         },
         concurrent_sends: lnd.lnd_concurrent_sends,
@@ -44,13 +40,13 @@ fn read_lnd(lnd: &lnet::LndTunables) -> LndTunables {
         fmr_cache: lnd.lnd_fmr_cache,
         conns_per_peer: lnd.lnd_conns_per_peer,
         ntx: lnd.lnd_ntx,
-        tos: lnd.tos().unwrap_or_else(|| driver::lnd_options().tos),
+        tos: lnd.tos().unwrap_or_else(|| config::lnd_options::<U>().tos),
     }
 }
 
-fn write_lnd(values: &LndTunables) -> lnet::LndTunables {
-    let mut lnd = lnet::LndTunables::default()
-        .with_timeout_and_tos(driver::timeout::<Network>().0, values.tos);
+pub(super) fn write_lnd<U: Ulp>(values: &LndTunables) -> lnet::LndTunables {
+    let mut lnd =
+        lnet::LndTunables::default().with_timeout_and_tos(config::timeout::<U>().0, values.tos);
     lnd.lnd_version = VERSION;
     lnd.lnd_peercredits_hiw = values.peer_credits_hiw;
     lnd.lnd_map_on_demand = values.map_on_demand;
@@ -64,22 +60,7 @@ fn write_lnd(values: &LndTunables) -> lnet::LndTunables {
 }
 
 /// The LND's own stay unclamped, because they depend on the `peer_credits` that is still to come.
-pub(super) fn defaults(net: &mut lnet::NetTunables) -> lnet::LndTunables {
-    write_net(net, &read_net(net).resolve(&driver::net_options()));
-    write_lnd(&driver::lnd_options())
-}
-
-/// Replaces a starting interface's tunables with those in effect.
-pub(super) fn settle(ni: &mut Starting<'_, Arrival>) -> Result {
-    let (mut stored, lnd) = ni.tunables();
-    let (net, lnd) = driver::resolve_tunables(read_net(&stored), lnd.as_ref().map(read_lnd))?;
-    write_net(&mut stored, &net);
-    ni.set_tunables(stored, write_lnd(&lnd));
-    Ok(())
-}
-
-pub(super) fn read(
-    (net, lnd): (lnet::NetTunables, lnet::LndTunables),
-) -> (NetTunables, LndTunables) {
-    (read_net(&net), read_lnd(&lnd))
+pub(super) fn defaults<U: Ulp>(net: &mut lnet::NetTunables) -> lnet::LndTunables {
+    write_net(net, &read_net(net).resolve(&config::net_options::<U>()));
+    write_lnd::<U>(&config::lnd_options::<U>())
 }

@@ -16,12 +16,6 @@ pub(crate) fn default_timeout() -> u32 {
     unsafe { bindings::lnet_get_lnd_timeout() }
 }
 
-/// The number of CPU partitions.
-pub(crate) fn cpts() -> usize {
-    // SAFETY: The table lives as long as the LNet module.
-    unsafe { bindings::c_cfs_cpt_number() as usize }
-}
-
 /// How far the device is from GPU `index`; `u32::MAX` if nobody knows.
 pub(crate) fn device_priority(device: &DmaDevice, index: u32) -> u32 {
     // SAFETY: The device is alive.
@@ -43,17 +37,56 @@ unsafe impl<R> Send for LnetNi<R> {}
 // SAFETY: As for `Send`.
 unsafe impl<R> Sync for LnetNi<R> {}
 
+/// Keeps an interface from being deleted. A message that has just arrived has no reference yet.
+///
 /// # Invariants
 ///
 /// Holds a reference to `ni` that is counted in `cpt`.
-struct Held<'a, R> {
+pub(crate) struct Held<'a, R> {
     ni: &'a LnetNi<R>,
     cpt: c_int,
 }
 
+impl<R: Send> Held<'_, R> {
+    /// Hands LNet a header from the peer `from`. LNet passes `receive` to the driver exactly once,
+    /// now or at any later time, unless this fails with a negative error number.
+    ///
+    /// This sleeps, and can call the driver to send and receive.
+    pub(crate) fn parse(
+        &self,
+        header: &WireHeader,
+        from: u64,
+        by_rdma: bool,
+        receive: Box<R>,
+    ) -> Result<(), c_int> {
+        let mut host_header = bindings::lnet_hdr::default();
+        let private = Box::into_raw(receive);
+        // SAFETY: The interface is alive, and LNet copies the header and the NID.
+        let status = unsafe {
+            bindings::c_lnet_hdr_from_nid4(
+                &mut host_header,
+                &bindings::lnet_hdr_nid4 { _bytes: *header },
+            );
+            bindings::lnet_parse(
+                self.ni.as_raw(),
+                &mut host_header,
+                &mut widen(from),
+                private.cast(),
+                by_rdma.into(),
+            )
+        };
+        if status < 0 {
+            // SAFETY: After an error LNet does not use `private`.
+            drop(unsafe { Box::from_raw(private) });
+            return Err(status);
+        }
+        Ok(())
+    }
+}
+
 impl<R> Drop for Held<'_, R> {
     fn drop(&mut self) {
-        // SAFETY: Gives the reference back, under the lock of the partition that counts it.
+        // SAFETY: Gives the reference back, under the lock of the CPT that counts it.
         unsafe {
             bindings::c_lnet_net_lock(self.cpt);
             bindings::c_lnet_ni_decref_locked(self.ni.raw.as_ptr(), self.cpt);
@@ -91,7 +124,7 @@ impl<R: Send> LnetNi<R> {
         unsafe { (&raw const (*self.as_raw()).ni_state).read_volatile() }
     }
 
-    fn hold_if_active(&self) -> Option<Held<'_, R>> {
+    pub(crate) fn hold_if_active(&self) -> Option<Held<'_, R>> {
         let ni = self.as_raw();
         // SAFETY: The interface is alive. Its state and its references change under this lock.
         let held = unsafe {
@@ -118,43 +151,6 @@ impl<R: Send> LnetNi<R> {
         }
     }
 
-    /// Hands LNet a header from the peer `from`. LNet passes `receive` to the driver exactly once,
-    /// now or at any later time, unless this fails with a negative error number.
-    ///
-    /// This sleeps, and can call the driver to send and receive.
-    pub(crate) fn parse(
-        &self,
-        header: &WireHeader,
-        from: u64,
-        by_rdma: bool,
-        receive: Box<R>,
-    ) -> Result<(), c_int> {
-        // A deletion waits for the last reference, and the message will not have its own at once.
-        let _reference = self.hold_if_active().ok_or(ESHUTDOWN.to_errno())?;
-        let mut host_header = bindings::lnet_hdr::default();
-        let private = Box::into_raw(receive);
-        // SAFETY: The interface is alive, and LNet copies the header and the NID.
-        let status = unsafe {
-            bindings::c_lnet_hdr_from_nid4(
-                &mut host_header,
-                &bindings::lnet_hdr_nid4 { _bytes: *header },
-            );
-            bindings::lnet_parse(
-                self.as_raw(),
-                &mut host_header,
-                &mut widen(from),
-                private.cast(),
-                by_rdma.into(),
-            )
-        };
-        if status < 0 {
-            // SAFETY: After an error LNet does not use `private`.
-            drop(unsafe { Box::from_raw(private) });
-            return Err(status);
-        }
-        Ok(())
-    }
-
     /// Reports that `peer` is dead, and was last alive at `seconds` on the monotonic clock.
     pub(crate) fn notify_down(&self, peer: u64, seconds: i64) {
         // SAFETY: The interface is alive, and LNet copies the NID.
@@ -179,15 +175,9 @@ impl<R: Send> LnetNi<R> {
         }
     }
 
-    /// The CPU partition that serves `peer`, and the CPU in it that `choice` falls on.
-    pub(crate) fn place(&self, peer: u64, choice: u32) -> (usize, u32) {
-        let last = sys::cpu_ids().saturating_sub(1) as c_int;
-        // SAFETY: The interface is alive, and the partition is one that LNet has just named.
-        unsafe {
-            let cpt = bindings::lnet_nid2cpt(&mut widen(peer), self.as_raw());
-            let nth = choice.checked_rem(bindings::c_cfs_cpt_weight(cpt) as u32).unwrap_or(0);
-            let next = |cpu| bindings::c_cfs_cpt_next_cpu(cpt, cpu);
-            (cpt as usize, (0..=nth).fold(-1, |cpu, _| next(cpu).min(last)) as u32)
-        }
+    /// The CPT that serves `peer`.
+    pub(crate) fn cpt_for(&self, peer: u64) -> usize {
+        // SAFETY: The interface is alive, and LNet only reads the NID.
+        unsafe { bindings::lnet_nid2cpt(&mut widen(peer), self.as_raw()) as usize }
     }
 }

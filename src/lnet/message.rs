@@ -36,7 +36,7 @@ impl HealthStatus {
 /// keeps them, their interface, and the vectors and pages of `span`, and changes none of them.
 pub(crate) struct Message {
     raw: NonNull<bindings::lnet_msg>,
-    /// For a GET by RDMA, the stand-in for the REPLY that will not cross the wire.
+    /// For a GET by RDMA, the REPLY that will not cross the wire.
     reply: Option<NonNull<bindings::lnet_msg>>,
     span: Span<'static>,
 }
@@ -65,7 +65,8 @@ unsafe fn span(
     if len == 0 {
         return Span::EMPTY;
     }
-    // SAFETY: The caller's promise. LNet's users do not touch a buffer while it is attached.
+    // SAFETY: The caller guarantees the vectors and the descriptor. LNet's users do not touch a
+    // buffer while it is attached.
     unsafe {
         let vectors = core::slice::from_raw_parts(vectors, count);
         let span = Span::new(vectors, skip, len, None);

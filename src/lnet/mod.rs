@@ -6,6 +6,7 @@
 //! is the result of a probe in `bindings/probes/lnet.c`.
 
 mod control;
+pub(crate) mod cpt;
 mod interface;
 mod message;
 #[cfg(have_lnd_nl_get)]
@@ -16,7 +17,7 @@ mod starting;
 mod tunables;
 
 pub(crate) use control::{Answer, Request};
-pub(crate) use interface::{default_timeout, device_priority, cpts, LnetNi};
+pub(crate) use interface::{default_timeout, device_priority, LnetNi};
 pub(crate) use message::{HealthStatus, Message};
 pub(crate) use registration::{Lnd, Registration};
 pub(crate) use starting::{InterfaceName, Starting};

@@ -72,7 +72,7 @@ pub(super) static KEYS: Keys = Keys {
 /// `message` must be a netlink message under construction.
 unsafe fn put(message: *mut bindings::sk_buff, lnd: &LndTunables, timeout: Option<u32>) -> Result {
     let put = |attribute, value: &[u8]| {
-        // SAFETY: The caller's promise. The value is copied.
+        // SAFETY: The caller guarantees the message. The value is copied.
         to_result(unsafe {
             bindings::nla_put(message, attribute, value.len() as c_int, value.as_ptr().cast())
         })

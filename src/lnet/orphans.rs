@@ -7,16 +7,17 @@
 
 use core::{mem::offset_of, ptr::NonNull};
 
+use driver::Counter;
 use sys::prelude::*;
 
-use crate::os::counters::Counter;
+use crate::os::counters;
 
 /// # Safety
 ///
 /// The caller must owe LNet the finalization of `message`, and must not use it again.
 pub(super) unsafe fn adopt(message: NonNull<bindings::lnet_msg>) {
-    Counter::Dropped.add(1);
-    // SAFETY: The caller's promise. A `list_head` has room for an `llist_node`.
+    counters::add(Counter::Dropped, 1);
+    // SAFETY: The message is ours, so its `msg_list` is idle. A `list_head` has room for an `llist_node`.
     unsafe {
         bindings::c_orphans_add((&raw mut (*message.as_ptr()).msg_list).cast());
         bindings::c_orphans_schedule();
@@ -34,7 +35,7 @@ pub(super) fn flush() {
 /// Must run only as the orphans' work, which makes it the list's only consumer.
 #[no_mangle]
 unsafe extern "C" fn o2ib_finalize_orphans(_work: *mut bindings::work_struct) {
-    // SAFETY: The caller's promise.
+    // SAFETY: Only this work takes from the list, and it never runs twice at once.
     while let Some(node) = NonNull::new(unsafe { bindings::c_orphans_del_first() }) {
         // SAFETY: `adopt` put the node there, and passed on the duty to finalize its message.
         unsafe {

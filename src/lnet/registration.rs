@@ -2,7 +2,10 @@
 
 //! The table of callbacks through which LNet drives an LND.
 
-use core::{mem::ManuallyDrop, ptr::NonNull};
+use core::{
+    mem::{ManuallyDrop, MaybeUninit},
+    ptr::NonNull,
+};
 
 use bindings::ffi::{c_int, c_uint, c_void};
 use sys::{
@@ -13,22 +16,26 @@ use sys::{
 
 #[cfg(have_lnd_nl_get)]
 use super::netlink;
-use super::{control, orphans, Answer, LndTunables, Message, NetTunables, LnetNi, Request, Starting};
+use super::{
+    control, orphans, Answer, LndTunables, LnetNi, Message, NetTunables, Request, Starting,
+};
 
 /// A driver for o2ib networks. Unless said otherwise, calls may sleep.
 pub(crate) trait Lnd: Send + Sync + 'static {
-    /// A running interface. Dropping it must give back every loan of its [`LnetNi`].
+    /// A running interface.
     type Interface: Send + Sync;
-    /// A handle for sending on an interface.
-    type Sender;
-    /// A message that [`LnetNi::parse`] announced.
+    /// The way to a message's next hop.
+    type Route;
+    /// A message that `parse` announced.
     type Receive: Send;
 
     fn startup(&self, ni: Starting<'_, Self::Receive>) -> Result<Self::Interface>;
-    fn sender(interface: &Self::Interface) -> Self::Sender;
-    fn send(sender: &Self::Sender, message: Message);
+    /// Must give back every `Ref` of its [`LnetNi`].
+    fn shutdown(interface: Self::Interface);
+    fn route(interface: &Self::Interface, message: &Message) -> Self::Route;
+    fn lnd_send(route: Self::Route, message: Message);
     /// With no `message`, LNet does not want what has arrived.
-    fn receive(receive: Box<Self::Receive>, message: Option<Message>);
+    fn lnd_recv(receive: Box<Self::Receive>, message: Option<Message>);
     fn control(interface: &Self::Interface, request: Request) -> Result<Answer>;
     /// Fills in the tunables on which the administrator's are laid.
     fn default_tunables(net: &mut NetTunables) -> LndTunables;
@@ -49,11 +56,11 @@ unsafe impl<T: Lnd> Send for Table<T> {}
 // SAFETY: As for `Send`.
 unsafe impl<T: Lnd> Sync for Table<T> {}
 
-/// What `ni_data` points to. The fields are dropped in this order.
+/// What `ni_data` points to.
 struct Running<T: Lnd> {
     interface: T::Interface,
-    _ni: Owner<LnetNi<T::Receive>>,
-    _table: Arc<Table<T>>,
+    ni: Owner<LnetNi<T::Receive>>,
+    table: Arc<Table<T>>,
 }
 
 /// LNet asserts that a type is registered only once.
@@ -69,8 +76,8 @@ impl<T: Lnd> Registration<T> {
             lnd_startup: Some(startup::<T>),
             lnd_shutdown: Some(shutdown::<T>),
             lnd_ctl: Some(control::<T>),
-            lnd_send: Some(send::<T>),
-            lnd_recv: Some(receive::<T>),
+            lnd_send: Some(lnd_send::<T>),
+            lnd_recv: Some(lnd_recv::<T>),
             lnd_get_dev_prio: Some(device_priority::<T>),
             #[cfg(have_lnd_get_timeout)]
             lnd_get_timeout: Some(timeout::<T>),
@@ -112,7 +119,7 @@ impl<T: Lnd> Drop for Registration<T> {
 ///
 /// `ni` must have been started by `startup::<T>`, and must not be shut down during `'a`.
 unsafe fn interface<'a, T: Lnd>(ni: *mut bindings::lnet_ni) -> &'a T::Interface {
-    // SAFETY: The caller's promise.
+    // SAFETY: `startup` stored a `Running<T>` there, and only `shutdown` frees it.
     unsafe { &(*(*ni).ni_data.cast::<Running<T>>()).interface }
 }
 
@@ -126,15 +133,17 @@ unsafe extern "C" fn startup<T: Lnd>(ni: *mut bindings::lnet_ni) -> c_int {
         let table = unsafe { Arc::from_raw((*(*ni).ni_net).net_lnd.cast::<Table<T>>()) };
         let table = Arc::clone(&ManuallyDrop::new(table));
         let slot = Box::new_uninit()?;
-        // SAFETY: The lender is dropped before this call fails, or before `shutdown` returns.
+        // SAFETY: The owner is dropped before this call fails, or before `shutdown` returns.
         let owner = Owner::new(unsafe { LnetNi::new(NonNull::new(ni).ok_or(EINVAL)?) })?;
-        let interface = table.lnd.startup(Starting(&owner))?;
         // LNet takes no reference to the module.
         // SAFETY: This code is running, so the module exists.
         if !unsafe { bindings::c_try_get_this_module() } {
             return Err(ENODEV);
         }
-        let running = slot.write(Running::<T> { interface, _ni: owner, _table: table });
+        let interface = table.lnd.startup(Starting(&owner));
+        // SAFETY: Pairs with the call above. An unload must unregister, and so waits for this call.
+        let interface = interface.inspect_err(|_| unsafe { bindings::c_put_this_module() })?;
+        let running = slot.write(Running::<T> { interface, ni: owner, table });
         // SAFETY: The field is the driver's.
         unsafe { (*ni).ni_data = Box::into_raw(running).cast() };
         Ok(())
@@ -147,8 +156,13 @@ unsafe extern "C" fn startup<T: Lnd>(ni: *mut bindings::lnet_ni) -> c_int {
 unsafe extern "C" fn shutdown<T: Lnd>(ni: *mut bindings::lnet_ni) {
     // SAFETY: `startup` stored this box. The interface is unpublished and has no references, so
     // LNet will not send on it again.
-    let running = unsafe { Box::from_raw((*ni).ni_data.cast::<Running<T>>()) };
-    drop(running);
+    let (running, _slot) = unsafe {
+        let slot = Box::from_raw((*ni).ni_data.cast::<MaybeUninit<Running<T>>>());
+        (slot.assume_init_read(), slot)
+    };
+    T::shutdown(running.interface);
+    running.ni.shutdown();
+    drop(running.table);
     // SAFETY: Pairs with `startup`. An unload must unregister, and so waits for this call's mutex.
     unsafe {
         (*ni).ni_data = core::ptr::null_mut();
@@ -159,25 +173,25 @@ unsafe extern "C" fn shutdown<T: Lnd>(ni: *mut bindings::lnet_ni) {
 /// # Safety
 ///
 /// See `startup`.
-unsafe extern "C" fn send<T: Lnd>(
+unsafe extern "C" fn lnd_send<T: Lnd>(
     ni: *mut bindings::lnet_ni,
     _: *mut c_void,
     message: *mut bindings::lnet_msg,
 ) -> c_int {
     let Some(message) = NonNull::new(message) else { return EINVAL.to_errno() };
-    // The message holds the interface only until it is finalized, which another thread may do
-    // before `T::send` returns, so the driver gets a handle of its own.
-    // SAFETY: The message is still holding the interface.
-    let sender = T::sender(unsafe { interface::<T>(ni) });
     // SAFETY: This returns 0.
-    T::send(&sender, unsafe { Message::sending(message) });
+    let message = unsafe { Message::sending(message) };
+    // SAFETY: The message holds the interface until it is finalized. Another thread may do that
+    // before `lnd_send` returns, so only the route is taken from it.
+    let route = T::route(unsafe { interface::<T>(ni) }, &message);
+    T::lnd_send(route, message);
     0
 }
 
 /// # Safety
 ///
 /// See `startup`.
-unsafe extern "C" fn receive<T: Lnd>(
+unsafe extern "C" fn lnd_recv<T: Lnd>(
     _ni: *mut bindings::lnet_ni,
     private: *mut c_void,
     message: *mut bindings::lnet_msg,
@@ -196,9 +210,9 @@ unsafe extern "C" fn receive<T: Lnd>(
         // SAFETY: Both are from this call, which returns 0.
         unsafe { Message::receiving(raw, wanted) }
     });
-    // SAFETY: `private` is from `LnetNi::parse`, and comes back once.
+    // SAFETY: `private` is from `parse`, and comes back once.
     let receive = unsafe { Box::from_raw(private.cast()) };
-    T::receive(receive, message);
+    T::lnd_recv(receive, message);
     0
 }
 

@@ -7,7 +7,7 @@ use core::{ffi::CStr, fmt, net::Ipv4Addr};
 use bindings::ffi::{c_char, c_int, c_str, char_ptr};
 use sys::{error::to_result, prelude::*, Ref};
 
-use super::{narrow, LndTunables, NetTunables, LnetNi, IPV4_NID_SIZE};
+use super::{narrow, LndTunables, LnetNi, NetTunables, IPV4_NID_SIZE};
 use crate::os::net::Namespace;
 
 /// An interface that nobody else is using yet.
@@ -27,7 +27,7 @@ impl Drop for Addresses {
 pub(crate) struct LocalAddress {
     name: InterfaceName,
     address: Ipv4Addr,
-    /// The CPU partition nearest to its device.
+    /// The CPT nearest to its device.
     cpt: u32,
 }
 

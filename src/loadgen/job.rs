@@ -3,7 +3,7 @@
 //! One operation: how it is described to the peer, and the bytes that it moves.
 
 use proto::wire::{Header, MAX_PAYLOAD};
-use sys::{prelude::*, with_noio};
+use sys::{prelude::*, with_noio, NumaNode};
 
 use crate::os::{PageBuffer, Pages, PAGE_SIZE};
 
@@ -85,7 +85,10 @@ impl Job {
             Some(page) if gaps && page % 8 == 1 => GAP,
             _ => 0,
         };
-        with_noio(|| PageBuffer::new(len.saturating_add(skipped), start)?.skipping(skipped))
+        with_noio(|| {
+            PageBuffer::new(len.saturating_add(skipped), NumaNode::default(), start)?
+                .skipping(skipped)
+        })
     }
 
     /// A buffer of the job's shape, with its bytes.

@@ -11,19 +11,20 @@ mod traffic;
 
 use core::{fmt, net::Ipv4Addr};
 
+use driver::{config, Driver, Ni, StartedNi};
 use proto::{options::NetTunables, Cause, Nid};
 use sys::{log, new_mutex, prelude::*, Mutex};
 
 use crate::{
-    driver::{self, Driver, Interface, Service, Started},
     os::{debugfs::File, net::Namespace},
+    service::Service,
 };
-use command::Command;
+use command::{Command, Orders};
 use run::Ledger;
 use traffic::Generator;
 
 pub(crate) struct Module {
-    _service: Service<Generator>,
+    service: Service<Generator>,
 }
 
 impl sys::Module for Module {
@@ -34,12 +35,16 @@ impl sys::Module for Module {
         service.folder.add(c"result", 0o400, ledger.clone())?;
         let control = Control { started: new_mutex!(None)?, driver, ledger };
         service.folder.add(c"control", 0o200, control)?;
-        Ok(Self { _service: service })
+        Ok(Self { service })
+    }
+
+    fn exit(self) {
+        self.service.shutdown();
     }
 }
 
 struct Control {
-    started: Mutex<Option<Started<Generator>>>,
+    started: Mutex<Option<StartedNi<Generator>>>,
     driver: Driver<Generator>,
     ledger: Arc<Ledger>,
 }
@@ -51,7 +56,7 @@ impl Control {
             log::always!(Error, "already up; write 'down' first");
             return Err(EEXIST);
         }
-        let tunables = driver::resolve_tunables(NetTunables::UNSET, None)?;
+        let tunables = config::resolve_tunables::<Generator>(NetTunables::UNSET, None)?;
         let generator = Generator { tunables, ledger: self.ledger.clone() };
         *started = Some(self.driver.start(
             generator,
@@ -62,11 +67,29 @@ impl Control {
         Ok(())
     }
 
-    fn interface(&self) -> Result<Interface<Generator>> {
+    fn down(&self) {
+        let mut started = self.started.lock();
+        started.take().into_iter().for_each(StartedNi::shutdown);
+    }
+
+    fn run(&self, orders: &Orders) -> Result {
+        let (ni, peer) = (self.ni()?, Nid::o2ib(0, orders.peer));
+        self.ledger.run(orders, config::timeout::<Generator>, |job| {
+            traffic::start(&ni, peer, orders.task, job)
+        })
+    }
+
+    fn ni(&self) -> Result<Ni<Generator>> {
         self.started.lock().as_deref().cloned().ok_or_else(|| {
             log::always!(Error, "not up; write 'up ADDRESS' first");
             ENODEV
         })
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.down();
     }
 }
 
@@ -82,9 +105,9 @@ impl File for Control {
         })?;
         match command {
             Command::Up(address) => self.up(address)?,
-            Command::Down => *self.started.lock() = None,
-            Command::Disconnect => _ = self.interface()?.disconnect(Nid::ANY, Cause::Requested),
-            Command::Run(orders) => self.ledger.run(&self.interface()?, &orders)?,
+            Command::Down => self.down(),
+            Command::Disconnect => _ = self.ni()?.disconnect(Nid::ANY, Cause::Requested),
+            Command::Run(orders) => self.run(&orders)?,
         }
         Ok(())
     }

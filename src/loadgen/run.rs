@@ -4,18 +4,14 @@
 
 use core::{fmt, mem};
 
-use proto::{Errno, Nid};
+use proto::{Errno, Seconds};
 use sys::{clock, new_mutex, prelude::*, Completion, Mutex, Waited};
 
 use super::{
     command::Orders,
     job::{Job, Task},
-    traffic::{self, Generator},
 };
-use crate::{
-    driver::{self, Interface},
-    os::debugfs::File,
-};
+use crate::os::debugfs::File;
 
 /// After one job has failed, how long to wait for answers to the others, which may be lost too.
 const GRACE_MILLIS: u32 = 2000;
@@ -75,7 +71,12 @@ impl Ledger {
     }
 
     /// Carries out `orders`. Fails with the first job that does.
-    pub(super) fn run(&self, node: &Interface<Generator>, orders: &Orders) -> Result {
+    pub(super) fn run(
+        &self,
+        orders: &Orders,
+        timeout: fn() -> Seconds,
+        start: impl Fn(Job) -> Result,
+    ) -> Result {
         let mut shape = orders.shape;
         if orders.task == Task::Ping {
             shape.len = 0;
@@ -103,7 +104,7 @@ impl Ledger {
                 let _ = tally.pending.push_within_capacity(job.id);
                 left = left.saturating_sub(1);
                 drop(tally);
-                if traffic::start(node, Nid::o2ib(0, orders.peer), orders.task, job).is_err() {
+                if start(job).is_err() {
                     self.record(job.id, Err(Errno::ENOMEM));
                 }
                 tally = self.tally.lock();
@@ -114,10 +115,7 @@ impl Ledger {
             }
             // The driver times out what it holds, but not an answer that the peer never sends.
             let limit = match tally.first_error {
-                None => driver::timeout::<Generator>()
-                    .0
-                    .saturating_mul(1000)
-                    .saturating_add(GRACE_MILLIS),
+                None => timeout().0.saturating_mul(1000).saturating_add(GRACE_MILLIS),
                 Some(_) => GRACE_MILLIS,
             };
             tally.waiting = true;

@@ -3,20 +3,21 @@
 //! The generator's messages. They follow LNet's patterns: a PUT is acknowledged, and a GET is
 //! answered in place or by a REPLY.
 
+use driver::{Arrival, Ni, Placement, Rx, Ulp, Upcalls};
 use proto::{
     options::{LndTunables, NetTunables},
     wire::{Header, Operation, MAX_IMMEDIATE},
-    TransferKind, Errno, Nid, Outcome, Seconds,
+    Errno, Nid, Outcome, Seconds, TransferKind,
 };
-use sys::prelude::*;
+use sys::{prelude::*, NumaNode};
 
 use super::{
     job::{Job, Task},
     run::Ledger,
 };
 use crate::{
-    driver::{Host, Interface, Placement, Receive},
-    os::{Labelled, PageBuffer, Pages},
+    os::{Labelled, PageBuffer, Pages, ThisModule},
+    rdma,
 };
 
 pub(super) struct Generator {
@@ -45,7 +46,7 @@ pub(super) struct Label {
 }
 
 type Message = Labelled<Label>;
-type Node = Interface<Generator>;
+type Node = Ni<Generator>;
 
 fn message(
     node: &Node,
@@ -63,23 +64,27 @@ fn message(
 /// Starts one of our jobs.
 pub(super) fn start(node: &Node, peer: Nid, task: Task, job: Job) -> Result {
     let operation = if task == Task::Get { Operation::Get } else { Operation::Put };
-    let transfer_kind = TransferKind::choose(operation, job.shape.len, false, false);
-    let (purpose, buffer) = match (task, transfer_kind) {
+    let kind = TransferKind::choose(operation, job.shape.len, false, false);
+    let (purpose, buffer) = match (task, kind) {
         (Task::Get, TransferKind::Get) => (Purpose::Fetch, job.sink()?),
         (Task::Get, _) => (Purpose::Request, PageBuffer::default()),
         _ => (Purpose::Request, job.source()?),
     };
-    node.send(peer, message(node, peer, operation, job, purpose, buffer), transfer_kind);
+    node.route(peer).launch_tx(message(node, peer, operation, job, purpose, buffer), kind);
     Ok(())
 }
 
 fn respond(node: &Node, peer: Nid, operation: Operation, job: Job, buffer: PageBuffer) {
-    let transfer_kind = TransferKind::choose(operation, buffer.span().len(), false, false);
-    node.send(peer, message(node, peer, operation, job, Purpose::Response, buffer), transfer_kind);
+    let kind = TransferKind::choose(operation, buffer.span().len(), false, false);
+    node.route(peer)
+        .launch_tx(message(node, peer, operation, job, Purpose::Response, buffer), kind);
 }
 
-impl Host for Generator {
+impl Ulp for Generator {
+    type Module = ThisModule;
+    type Verbs = rdma::Linux;
     type Message = Message;
+    type Mapping = rdma::Mapping<Message>;
 
     fn header(message: &Message) -> Header {
         message.label.header
@@ -93,8 +98,17 @@ impl Host for Generator {
         1
     }
 
+    fn node_of(_cpt: usize) -> NumaNode {
+        NumaNode::default()
+    }
+
+    fn cpt_of(_cpu: u32) -> Option<usize> {
+        Some(0)
+    }
+
     fn place(&self, _peer: Nid, turn: u32) -> Placement {
-        Placement { cpt: 0, cpu: turn.checked_rem(sys::cpu_ids()).unwrap_or(0) }
+        let cpus = sys::cpu_ids();
+        Placement { cpt: 0, cpus, cpu: turn.checked_rem(cpus).unwrap_or(0) }
     }
 
     fn tunables(&self) -> (NetTunables, LndTunables) {
@@ -105,47 +119,57 @@ impl Host for Generator {
         true
     }
 
-    fn deliver(
+    fn link_changed(&self, _up: bool) {}
+}
+
+fn parse(
+    node: &Node,
+    from: Nid,
+    Arrival { header, kind, rx }: Arrival<Rx<Generator>>,
+) -> Result<(), Errno> {
+    let (operation, job) =
+        header.operation().zip(Job::decode(&header.detail())).ok_or(Errno::EPROTO)?;
+    let (purpose, buffer) = match (operation, kind) {
+        (Operation::Put, _) => (Purpose::Receipt, job.sink()),
+        (Operation::Reply, _) => (Purpose::Fetch, job.sink()),
+        (Operation::Get, TransferKind::Get) => (Purpose::Response, job.source()),
+        // Its answer is made at once, so a large one would let a peer pin much memory.
+        (Operation::Get, _) if job.shape.len > MAX_IMMEDIATE => return Err(Errno::EMSGSIZE),
+        (Operation::Get, _) => {
+            let source = job.source().map_err(|_| Errno::ENOMEM)?;
+            Rx::recv(rx, None);
+            respond(node, from, Operation::Reply, job, source);
+            return Ok(());
+        }
+        (Operation::Ack, _) => {
+            Rx::recv(rx, None);
+            node.ulp.ledger.record(job.id, Ok(!job.corrupt));
+            return Ok(());
+        }
+    };
+    let buffer = buffer.map_err(|_| Errno::ENOMEM)?;
+    Rx::recv(rx, Some(message(node, from, operation, job, purpose, buffer)));
+    Ok(())
+}
+
+impl Upcalls for Generator {
+    fn parse(
         node: &Node,
         from: Nid,
-        header: &Header,
-        transfer_kind: TransferKind,
-        receive: Box<Receive<Self>>,
+        arrivals: &mut impl Iterator<Item = Arrival<Rx<Self>>>,
     ) -> Result<(), Errno> {
-        let (operation, job) =
-            header.operation().zip(Job::decode(&header.detail())).ok_or(Errno::EPROTO)?;
-        let (purpose, buffer) = match (operation, transfer_kind) {
-            (Operation::Put, _) => (Purpose::Receipt, job.sink()),
-            (Operation::Reply, _) => (Purpose::Fetch, job.sink()),
-            (Operation::Get, TransferKind::Get) => (Purpose::Response, job.source()),
-            // Its answer is made at once, so a large one would let a peer pin much memory.
-            (Operation::Get, _) if job.shape.len > MAX_IMMEDIATE => return Err(Errno::EMSGSIZE),
-            (Operation::Get, _) => {
-                let source = job.source().map_err(|_| Errno::ENOMEM)?;
-                Receive::answer(receive, None);
-                respond(node, from, Operation::Reply, job, source);
-                return Ok(());
-            }
-            (Operation::Ack, _) => {
-                Receive::answer(receive, None);
-                node.host.ledger.record(job.id, Ok(!job.corrupt));
-                return Ok(());
-            }
-        };
-        let buffer = buffer.map_err(|_| Errno::ENOMEM)?;
-        Receive::answer(receive, Some(message(node, from, operation, job, purpose, buffer)));
-        Ok(())
+        arrivals.try_for_each(|arrival| parse(node, from, arrival))
     }
 
-    fn finish(node: &Node, message: Message, outcome: Outcome) {
+    fn finalize(node: &Node, message: Message, outcome: Outcome) {
         let Label { peer, job, purpose, .. } = message.label;
         let intact = |received| received == job.shape.len && job.verify(&message.buffer);
         match (purpose, outcome) {
             (Purpose::Request | Purpose::Fetch, Outcome::Failed(errno, _)) => {
-                node.host.ledger.record(job.id, Err(errno))
+                node.ulp.ledger.record(job.id, Err(errno))
             }
             (Purpose::Fetch, Outcome::Done { received }) => {
-                node.host.ledger.record(job.id, Ok(intact(received)))
+                node.ulp.ledger.record(job.id, Ok(intact(received)))
             }
             (Purpose::Receipt, Outcome::Done { received }) => {
                 let job = Job { corrupt: !intact(received), ..job };
@@ -156,6 +180,4 @@ impl Host for Generator {
     }
 
     fn peer_down(&self, _peer: Nid, _silent_for: Option<Seconds>) {}
-
-    fn link_changed(&self, _up: bool) {}
 }

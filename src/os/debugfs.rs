@@ -81,7 +81,7 @@ impl fmt::Write for Sequence {
 ///
 /// `sequence` must be from `o2ib_debugfs_open`, with debugfs holding off the file's removal.
 unsafe extern "C" fn show(sequence: *mut bindings::seq_file, _: *mut c_void) -> c_int {
-    // SAFETY: By the caller's promise and the invariant of `Folder`.
+    // SAFETY: By the invariant of `Folder`; debugfs holds off the removal during this call.
     let file = unsafe { &*(*sequence).private.cast::<Box<dyn File>>() };
     file.show(&mut Sequence(sequence)).map_or(EIO.to_errno(), |()| 0)
 }

@@ -12,11 +12,13 @@ pub(crate) mod net;
 pub(crate) mod options;
 mod page_buffer;
 mod pages;
+mod this_module;
 pub(crate) mod trace;
 
 pub(crate) use credentials::with_privileged_ports;
 pub(crate) use device::DmaDevice;
-pub(crate) use page_buffer::Bounce;
 #[cfg(not(lnet))]
-pub(crate) use page_buffer::{Labelled, PageBuffer};
+pub(crate) use page_buffer::Labelled;
+pub(crate) use page_buffer::PageBuffer;
 pub(crate) use pages::{DeviceMemory, Pages, Span, PAGE_SIZE};
+pub(crate) use this_module::ThisModule;

@@ -5,6 +5,7 @@
 use core::{cell::UnsafeCell, net::Ipv4Addr, ptr::NonNull};
 
 use bindings::ffi::{c_int, c_ulong, c_void};
+use driver::verbs::NetdevHandler;
 use sys::{box_dyn, error::to_result, prelude::*};
 
 /// A network namespace.
@@ -26,7 +27,7 @@ impl Namespace {
     /// `net` must be null or a namespace with a non-zero count.
     pub(crate) unsafe fn from_raw(net: *mut bindings::net) -> Result<Self> {
         let net = NonNull::new(net).ok_or(EINVAL)?;
-        // SAFETY: The caller's promise.
+        // SAFETY: It is not null, so the caller guarantees its count.
         unsafe { bindings::c_get_net(net.as_ptr()) };
         Ok(Self(net))
     }
@@ -72,12 +73,6 @@ impl Drop for Namespace {
     }
 }
 
-/// Hears that some interface or IPv4 address, in some namespace, has changed.
-pub(crate) trait Observer: Send + Sync + 'static {
-    /// Called under RTNL.
-    fn network_changed(&self);
-}
-
 type Registration = unsafe extern "C" fn(*mut bindings::notifier_block) -> c_int;
 
 /// # Invariants
@@ -86,7 +81,7 @@ type Registration = unsafe extern "C" fn(*mut bindings::notifier_block) -> c_int
 #[repr(C)]
 struct Notifier {
     block: UnsafeCell<bindings::notifier_block>,
-    observer: Box<dyn Observer>,
+    handler: Box<dyn Fn() + Send + Sync>,
 }
 
 struct Subscription {
@@ -104,13 +99,13 @@ impl Subscription {
     ///
     /// The two functions must be those of one notifier chain.
     unsafe fn new(
-        observer: impl Observer,
+        handler: impl NetdevHandler,
         register: Registration,
         unregister: Registration,
     ) -> Result<Self> {
         let block = bindings::notifier_block { notifier_call: Some(notify), ..Default::default() };
-        let observer = box_dyn!(observer => dyn Observer)?;
-        let notifier = Box::new(Notifier { block: UnsafeCell::new(block), observer })?;
+        let handler = box_dyn!(move || handler.netdev_changed() => dyn Fn() + Send + Sync)?;
+        let notifier = Box::new(Notifier { block: UnsafeCell::new(block), handler })?;
         // SAFETY: The box stays until `drop` has unregistered it.
         to_result(unsafe { register(core::ptr::from_ref(&*notifier).cast_mut().cast()) })?;
         Ok(Self { notifier, unregister })
@@ -132,29 +127,30 @@ unsafe extern "C" fn notify(
     _: c_ulong,
     _: *mut c_void,
 ) -> c_int {
-    // SAFETY: The caller's promise.
-    unsafe { &*block.cast::<Notifier>() }.observer.network_changed();
+    // SAFETY: The caller guarantees that `block` opens a live, `repr(C)` `Notifier`.
+    let notifier = unsafe { &*block.cast::<Notifier>() };
+    (notifier.handler)();
     bindings::NOTIFY_DONE as c_int
 }
 
-/// Keeps an [`Observer`] informed until it is dropped. Making and dropping one take RTNL.
+/// Keeps a [`NetdevHandler`] informed until it is dropped. Making and dropping one take RTNL.
 pub(crate) struct Watch {
     _links: Subscription,
     _addresses: Subscription,
 }
 
 impl Watch {
-    pub(crate) fn new(observer: impl Observer + Clone) -> Result<Self> {
+    pub(crate) fn new(handler: impl NetdevHandler) -> Result<Self> {
         // SAFETY: Each pair of functions belongs to one chain.
         unsafe {
             Ok(Self {
                 _links: Subscription::new(
-                    observer.clone(),
+                    handler.clone(),
                     bindings::register_netdevice_notifier,
                     bindings::unregister_netdevice_notifier,
                 )?,
                 _addresses: Subscription::new(
-                    observer,
+                    handler,
                     bindings::register_inetaddr_notifier,
                     bindings::unregister_inetaddr_notifier,
                 )?,

@@ -1,54 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module's options, which `bindings/options.h` declares.
+//! The module's options, which `proto` lists and `bindings/options.c` holds.
 
 use bindings::ffi::{c_char, c_int, c_void};
+use proto::options::Opt;
 use sys::{
     error::{to_result, to_status},
     log,
     prelude::*,
 };
 
-macro_rules! options {
-    ($($name:ident: $type:ty,)*) => {$(
-        pub(crate) fn $name() -> $type {
-            // SAFETY: The static lives as long as the module. sysfs may store to it meanwhile; as
-            // with C's `READ_ONCE`, an aligned word is then read as one value or the other.
-            unsafe { (&raw const bindings::o2ib_options.$name).read_volatile() }
+macro_rules! getter {
+    ($($name:ident: $type:ident = $default:literal, $mode:literal, $text:literal;)*) => {
+        #[inline]
+        pub(super) fn get(option: Opt) -> i32 {
+            // SAFETY: The static lives as long as the module, and each field is an `int` or an
+            // `unsigned int`. sysfs may store to one meanwhile; as with C's `READ_ONCE`, it is then
+            // read as one value or the other.
+            unsafe {
+                let field: *const i32 = match option {
+                    $(Opt::$name => (&raw const bindings::o2ib_options.$name).cast(),)*
+                };
+                field.read_volatile()
+            }
         }
-    )*};
+    };
 }
-
-options! {
-    service: i32,
-    cksum: i32,
-    timeout: i32,
-    nscheds: i32,
-    conns_per_peer: u32,
-    ntx: i32,
-    credits: i32,
-    peer_credits: i32,
-    peer_credits_hiw: i32,
-    peer_buffer_credits: i32,
-    peer_timeout: i32,
-    retry_count: i32,
-    rnr_retry_count: i32,
-    keepalive: i32,
-    ib_mtu: i32,
-    concurrent_sends: i32,
-    use_fastreg_gaps: i32,
-    map_on_demand: i32,
-    fmr_pool_size: i32,
-    fmr_flush_trigger: i32,
-    fmr_cache: i32,
-    dev_failover: i32,
-    require_privileged_port: i32,
-    use_privileged_port: i32,
-    wrq_sge: u32,
-    use_fmr_pool: i32,
-    remote_invalidation: i32,
-    tos: i32,
-}
+proto::with_options!(getter);
 
 #[cfg(lnet)]
 pub(crate) fn ipif_name() -> &'static core::ffi::CStr {

@@ -4,9 +4,9 @@
 
 use core::ptr::NonNull;
 
-use sys::prelude::*;
+use sys::{prelude::*, NumaNode};
 
-use super::{counters::Counter, Pages, Span, PAGE_SIZE};
+use super::{Pages, Span, PAGE_SIZE};
 
 /// # Invariants
 ///
@@ -14,9 +14,9 @@ use super::{counters::Counter, Pages, Span, PAGE_SIZE};
 struct Page(NonNull<bindings::page>);
 
 impl Page {
-    fn zeroed() -> Result<Self> {
-        // SAFETY: No preconditions.
-        NonNull::new(unsafe { bindings::c_alloc_zeroed_page() }).map(Self).ok_or(ENOMEM)
+    fn zeroed(node: NumaNode) -> Result<Self> {
+        // SAFETY: By the invariant of `NumaNode`.
+        NonNull::new(unsafe { bindings::c_alloc_zeroed_page(node.get()) }).map(Self).ok_or(ENOMEM)
     }
 }
 
@@ -45,10 +45,10 @@ unsafe impl Send for PageBuffer {}
 
 impl PageBuffer {
     /// A zeroed buffer of `len` bytes. Its part in page `n` starts `start(n)` bytes into the page.
-    pub(crate) fn new(len: u32, start: impl Fn(usize) -> u32) -> Result<Self> {
+    pub(crate) fn new(len: u32, node: NumaNode, start: impl Fn(usize) -> u32) -> Result<Self> {
         let mut buffer = Self::default();
         while buffer.len < len {
-            let page = Page::zeroed()?;
+            let page = Page::zeroed(node)?;
             let bv_page = page.0.as_ptr();
             let bv_offset = start(buffer.pages.len()) % PAGE_SIZE;
             let bv_len = PAGE_SIZE.wrapping_sub(bv_offset).min(len.wrapping_sub(buffer.len));
@@ -57,6 +57,28 @@ impl PageBuffer {
             buffer.len = buffer.len.wrapping_add(bv_len);
         }
         Ok(buffer)
+    }
+
+    /// Copies its first `received` bytes to `to`. Zeroes as many as `to` holds, even after a failure,
+    /// so that a peer which writes less than it claims exposes no earlier message.
+    pub(crate) fn drain_into(&mut self, to: Span<'_>, received: u32) -> Result {
+        let (mut offset, mut result) = (0, Ok(()));
+        for piece in self.span().first(to.len()).pieces() {
+            // SAFETY: The piece lies within a page of ours, which is in the kernel's mapping.
+            // `&mut self` means that no device or other span can reach it.
+            let bytes = unsafe {
+                let page = bindings::c_page_address(piece.bv_page).cast::<u8>();
+                core::slice::from_raw_parts_mut(
+                    page.add(piece.bv_offset as usize),
+                    piece.bv_len as usize,
+                )
+            };
+            let wanted = (received as usize).saturating_sub(offset);
+            result = result.and_then(|()| to.write(offset, bytes.get(..wanted).unwrap_or(bytes)));
+            bytes.fill(0);
+            offset = offset.saturating_add(bytes.len());
+        }
+        result
     }
 
     /// Leaves the first `bytes` out of the span, as LNet does for a slice of a descriptor.
@@ -72,56 +94,6 @@ unsafe impl Pages for PageBuffer {
     fn span(&self) -> Span<'_> {
         // SAFETY: By the invariants.
         unsafe { Span::new(&self.vectors, self.skip, self.len, None) }
-    }
-}
-
-/// A sink that can be received into gapless stand-in pages, and copied into place afterwards.
-pub(crate) struct Bounce<P> {
-    inner: P,
-    stand_in: Option<Box<PageBuffer>>,
-}
-
-impl<P: Pages> Bounce<P> {
-    pub(crate) fn new(inner: P) -> Self {
-        Self { inner, stand_in: None }
-    }
-
-    pub(crate) fn inner(&self) -> &P {
-        &self.inner
-    }
-
-    /// Switches to stand-in pages.
-    pub(crate) fn divert(&mut self) -> Result {
-        let buffer = PageBuffer::new(self.inner.span().len(), |_| 0)?;
-        self.stand_in = Some(Box::new(buffer)?);
-        Counter::Bounces.add(1);
-        Ok(())
-    }
-
-    /// Copies the first `received` bytes into place, if they went to stand-in pages.
-    pub(crate) fn settle(&self, received: u32) -> Result {
-        const STEP: usize = 512;
-        let Some(stand_in) = &self.stand_in else { return Ok(()) };
-        let (from, to) = (stand_in.span(), self.inner.span());
-        let mut chunk = [0; STEP];
-        for offset in (0..received as usize).step_by(STEP) {
-            let len = (received as usize).saturating_sub(offset).min(STEP);
-            let chunk = chunk.get_mut(..len).ok_or(EFAULT)?;
-            from.read(offset, chunk)?;
-            to.write(offset, chunk)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn into_inner(self) -> P {
-        self.inner
-    }
-}
-
-// SAFETY: Both alternatives keep the promise, and only `&mut self` switches between them.
-unsafe impl<P: Pages> Pages for Bounce<P> {
-    fn span(&self) -> Span<'_> {
-        self.stand_in.as_ref().map_or_else(|| self.inner.span(), |buffer| buffer.span())
     }
 }
 

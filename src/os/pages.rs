@@ -66,6 +66,11 @@ impl<'a> Span<'a> {
         self.len
     }
 
+    /// At most its first `len` bytes.
+    pub(crate) fn first(self, len: u32) -> Self {
+        Self { len: self.len.min(len), ..self }
+    }
+
     pub(crate) fn device_memory(&self) -> Option<&'static DeviceMemory> {
         self.device_memory
     }

@@ -4,9 +4,9 @@
 
 use core::cell::UnsafeCell;
 
-use sys::prelude::*;
+use sys::{prelude::*, NumaNode};
 
-use super::{Device, Direction};
+use super::device::Device;
 
 /// The size of every buffer.
 pub(super) const LEN: usize = 4096;
@@ -20,14 +20,18 @@ pub(super) struct Buffer {
 
 impl Buffer {
     /// The mapping lasts until `unmap`.
-    pub(super) fn new(device: &Device, direction: Direction) -> Result<Self> {
-        let mut memory = Box::<UnsafeCell<[u8; LEN]>>::new_uninit()?;
+    pub(super) fn new(
+        device: &Device,
+        direction: bindings::dma_data_direction,
+        node: NumaNode,
+    ) -> Result<Self> {
+        let mut memory = Box::<UnsafeCell<[u8; LEN]>>::new_uninit_on(node)?;
         // SAFETY: The room is ours, and zeros are valid bytes. In place, to spare the stack.
         let memory = unsafe {
             memory.as_mut_ptr().write_bytes(0, 1);
             memory.assume_init()
         };
-        let (device, direction) = (device.as_raw(), direction.as_raw());
+        let device = device.as_raw();
         // SAFETY: The memory is from kmalloc, and `LEN` long.
         let address =
             unsafe { bindings::c_ib_dma_map_single(device, memory.get().cast(), LEN, direction) };
@@ -42,7 +46,7 @@ impl Buffer {
     ///
     /// The device must not write the buffer while the result lives.
     pub(super) unsafe fn bytes(&self) -> &[u8; LEN] {
-        // SAFETY: The caller's promise.
+        // SAFETY: The device is not writing it, and the CPU writes only through `&mut self`.
         unsafe { &*self.memory.get() }
     }
 
@@ -57,7 +61,7 @@ impl Buffer {
     ///
     /// The buffer must be mapped for `device`, and `len` at most `LEN`.
     pub(super) unsafe fn sync_for_cpu(&self, device: &Device, len: usize) {
-        // SAFETY: The caller's promise.
+        // SAFETY: The caller guarantees that `address` is mapped for `device`, and `len <= LEN`.
         unsafe {
             bindings::c_ib_dma_sync_single_for_cpu(
                 device.as_raw(),
@@ -72,7 +76,7 @@ impl Buffer {
     ///
     /// As for `sync_for_cpu`.
     pub(super) unsafe fn sync_for_device(&self, device: &Device, len: usize) {
-        // SAFETY: The caller's promise.
+        // SAFETY: The caller guarantees that `address` is mapped for `device`, and `len <= LEN`.
         unsafe {
             bindings::c_ib_dma_sync_single_for_device(
                 device.as_raw(),
@@ -87,7 +91,7 @@ impl Buffer {
     ///
     /// The buffer must be mapped for `device`, which must be done with it for good.
     pub(super) unsafe fn unmap(&self, device: &Device) {
-        // SAFETY: The caller's promise.
+        // SAFETY: This mirrors the mapping call, and the caller guarantees that the device is done.
         unsafe {
             bindings::c_ib_dma_unmap_single(device.as_raw(), self.address, LEN, self.direction)
         }

@@ -1,73 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connection manager's id for one connection.
+//! The CM id of one connection.
 
 use core::{net::SocketAddrV4, ptr::NonNull};
 
 use bindings::ffi::{c_int, c_ulong, c_void};
-use sys::{box_dyn, error::to_result, prelude::*, with_noio, AtomicU64};
+use driver::verbs::{self, ConnHandler, Retries};
+use proto::{CmEvent, Errno, Stage};
+use sys::{error::to_result, prelude::*, with_noio, AtomicU64};
 
-use super::{created, Completion};
+use super::{device::Device, pointer::created, Linux};
 use crate::os::net::Namespace;
 
-/// The owner of a connection. Both calls come in process context, and may sleep.
-pub(crate) trait ConnHandler: Send + Sync + 'static {
-    /// The last [`CmId`] must not be dropped here, nor under a lock that this takes.
-    fn cm_event(&self, event: CmEvent<'_>, handler: &LockedId<'_>);
-
-    /// The queues must not be destroyed here, nor under a lock that this takes.
-    fn completion(&self, completion: Completion);
-}
-
-/// An event on a connection. Errors are negative error numbers.
-#[derive(Clone, Copy)]
-pub(crate) enum CmEvent<'a> {
-    AddressResolved,
-    AddressError(i32),
-    RouteResolved,
-    RouteError(i32),
-    ConnectError(i32),
-    Unreachable(i32),
-    /// The transport's reason, and the private data if the peer's driver gave any.
-    Rejected(i32, &'a [u8]),
-    Established(&'a [u8]),
-    Disconnected,
-    DeviceRemoval,
-    /// `TIMEWAIT_EXIT`, or a bond's failover, which is a matter for the whole address.
-    Routine,
-    Other(u32),
-}
-
-/// Retransmission limits, each from 0 to 7.
-#[derive(Clone, Copy)]
-pub(crate) struct Retries {
-    pub(crate) unacknowledged: u8,
-    pub(crate) receiver_not_ready: u8,
-}
-
-/// What an id is good for. It only moves forward, except when making a queue pair fails.
+/// What an id is good for. It only moves forward, except when a step fails at once.
 mod state {
-    pub(super) const UNRESOLVED: u64 = 0;
+    pub(super) const NEW: u64 = 0;
+    pub(super) const RESOLVING: u64 = 1;
     /// Its device and route are fixed.
-    pub(super) const RESOLVED: u64 = 1;
-    pub(super) const CREATING: u64 = 2;
-    pub(super) const HAS_QUEUE_PAIR: u64 = 3;
+    pub(super) const RESOLVED: u64 = 2;
+    pub(super) const CREATING: u64 = 3;
+    pub(super) const HAS_QP: u64 = 4;
     /// It has connected or accepted.
-    pub(super) const CALLED: u64 = 4;
-    pub(super) const DISCONNECTED: u64 = 5;
+    pub(super) const CONNECTING: u64 = 5;
+    pub(super) const DISCONNECTED: u64 = 6;
 }
 
-/// What the id's context points to.
+/// What the contexts of an id, and of its CQ and QP, point to.
 pub(super) struct Context {
     pub(super) handler: Box<dyn ConnHandler>,
     state: AtomicU64,
-    passive: bool,
+    /// The id, if it was adopted.
+    passive: Option<NonNull<bindings::rdma_cm_id>>,
 }
 
 impl Context {
-    fn new(handler: impl ConnHandler, passive: bool) -> Result<Box<Self>> {
-        let state = AtomicU64::new(if passive { state::RESOLVED } else { state::UNRESOLVED });
-        Box::new(Self { handler: box_dyn!(handler => dyn ConnHandler)?, state, passive })
+    fn new(
+        handler: Box<dyn ConnHandler>,
+        passive: Option<NonNull<bindings::rdma_cm_id>>,
+    ) -> Result<Box<Self>> {
+        let state = AtomicU64::new(if passive.is_some() { state::RESOLVED } else { state::NEW });
+        Box::new(Self { handler, state, passive })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut c_void {
+        core::ptr::from_ref(self).cast_mut().cast()
+    }
+
+    /// # Safety
+    ///
+    /// Its id must not have been dropped.
+    pub(super) unsafe fn notify_established(&self) {
+        if let Some(id) = self.passive {
+            // SAFETY: An accepted id keeps its transport's id until it is destroyed.
+            unsafe { bindings::rdma_notify(id.as_ptr(), bindings::IB_EVENT_COMM_EST) };
+        }
     }
 
     fn advance(&self, from: u64, to: u64) -> Result {
@@ -91,7 +77,7 @@ unsafe impl Sync for Owned {}
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        // SAFETY: The queue pair holds a `CmId`, so it is gone. This waits for the handler.
+        // SAFETY: The CQ holds a `CmId`, so it and the QP are gone. This waits for the handler.
         unsafe { bindings::rdma_destroy_id(self.raw.as_ptr()) }
     }
 }
@@ -100,22 +86,39 @@ impl Drop for Owned {
 #[derive(Clone)]
 pub(crate) struct CmId(Arc<Owned>);
 
-/// The sole right to start a [`CmId`] on its way.
-pub(crate) struct Dialler(CmId);
-
-impl CmId {
-    /// An id to dial with.
-    pub(crate) fn new(namespace: &Namespace, handler: impl ConnHandler) -> Result<(Self, Dialler)> {
-        let context = Context::new(handler, false)?;
-        let pointer = core::ptr::from_ref(&*context).cast_mut().cast();
+impl verbs::CmId<Linux> for CmId {
+    fn new(namespace: &Namespace, handler: Box<dyn ConnHandler>) -> Result<Self> {
+        let context = Context::new(handler, None)?;
         // SAFETY: The namespace is alive, and `Owned` keeps the context for as long as the id.
         let raw = created(unsafe {
-            bindings::c_rdma_create_id(namespace.as_raw(), Some(handle), pointer)
+            bindings::c_rdma_create_id(namespace.as_raw(), Some(handle), context.as_raw())
         })?;
-        let id = Self(Arc::new(Owned { raw, context })?);
-        Ok((id.clone(), Dialler(id)))
+        Arc::new(Owned { raw, context }).map(Self)
     }
 
+    fn resolve_address(&self, from: SocketAddrV4, to: SocketAddrV4, millis: u32) -> Result {
+        self.context().advance(state::NEW, state::RESOLVING)?;
+        let (mut from, to) = (socket_address(from), socket_address(to));
+        // SAFETY: The id is alive, has no other call in progress, and copies the addresses.
+        let status = unsafe {
+            bindings::rdma_set_reuseaddr(self.as_raw(), 1);
+            bindings::rdma_resolve_addr(
+                self.as_raw(),
+                (&raw mut from).cast(),
+                (&raw const to).cast(),
+                millis as c_ulong,
+            )
+        };
+        to_result(status).inspect_err(|_| self.context().state.store(state::NEW))
+    }
+
+    fn notify_established(&self) {
+        // SAFETY: `self` keeps the id.
+        unsafe { self.context().notify_established() }
+    }
+}
+
+impl CmId {
     /// Takes over the id of a connection request.
     ///
     /// # Safety
@@ -123,14 +126,14 @@ impl CmId {
     /// Must be called once, from that request's handler, which must return 0 if this succeeds.
     pub(super) unsafe fn adopt(
         raw: NonNull<bindings::rdma_cm_id>,
-        handler: impl ConnHandler,
+        handler: Box<dyn ConnHandler>,
     ) -> Result<Self> {
-        let context = Context::new(handler, true)?;
+        let context = Context::new(handler, Some(raw))?;
         // Nothing may fail once `Owned` exists: dropping it here would wait for this handler.
         let owned = Arc::new_with(|| {
             // SAFETY: The handler's mutex is held, so no event reads these fields.
             unsafe {
-                (*raw.as_ptr()).context = core::ptr::from_ref(&*context).cast_mut().cast();
+                (*raw.as_ptr()).context = context.as_raw();
                 (*raw.as_ptr()).event_handler = Some(handle);
             }
             Owned { raw, context }
@@ -146,12 +149,21 @@ impl CmId {
         &self.0.context
     }
 
-    /// Runs `create` if the id is resolved and has no queue pair. Success gives it one.
-    pub(super) fn create_queue_pair(&self, create: impl FnOnce() -> Result) -> Result {
+    /// Runs `create` if the id is resolved to `device`, and has no QP. Success gives it one.
+    pub(super) fn create_qp<T, E>(
+        &self,
+        device: &Device,
+        create: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Result<T, E>> {
         self.context().advance(state::RESOLVED, state::CREATING)?;
-        let result = create();
-        let next = if result.is_ok() { state::HAS_QUEUE_PAIR } else { state::RESOLVED };
-        self.context().state.swap(next);
+        // SAFETY: The id is alive, and its device is fixed once it is resolved.
+        let is_on_device = unsafe { (*self.as_raw()).device } == device.as_raw();
+        let result = is_on_device.then(create).ok_or(ENODEV);
+        self.context().state.swap(if matches!(result, Ok(Ok(_))) {
+            state::HAS_QP
+        } else {
+            state::RESOLVED
+        });
         result
     }
 
@@ -166,15 +178,6 @@ impl CmId {
             bindings::rdma_disconnect(self.as_raw());
         }
     }
-
-    /// Reports data on an accepted connection, in case the handshake's last message was lost.
-    /// Usable in any context.
-    pub(crate) fn notify_established(&self) {
-        if self.context().passive {
-            // SAFETY: An accepted id keeps its transport's id until it is destroyed.
-            unsafe { bindings::rdma_notify(self.as_raw(), bindings::IB_EVENT_COMM_EST) };
-        }
-    }
 }
 
 pub(super) fn socket_address(address: SocketAddrV4) -> bindings::sockaddr_in {
@@ -183,31 +186,6 @@ pub(super) fn socket_address(address: SocketAddrV4) -> bindings::sockaddr_in {
         sin_port: address.port().to_be(),
         sin_addr: bindings::in_addr { s_addr: address.ip().to_bits().to_be() },
         ..Default::default()
-    }
-}
-
-impl Dialler {
-    /// Starts resolving `to`. Other connections may share the port of `from`. If this fails, it
-    /// can be tried again; if not, the dialler is used up.
-    pub(crate) fn resolve(
-        self,
-        from: SocketAddrV4,
-        to: SocketAddrV4,
-        millis: u32,
-    ) -> Result<(), (Self, Error)> {
-        let id = self.0.as_raw();
-        let (mut from, to) = (socket_address(from), socket_address(to));
-        // SAFETY: The id is alive, has no call in progress, and copies the addresses.
-        let status = unsafe {
-            bindings::rdma_set_reuseaddr(id, 1);
-            bindings::rdma_resolve_addr(
-                id,
-                (&raw mut from).cast(),
-                (&raw const to).cast(),
-                millis as c_ulong,
-            )
-        };
-        to_result(status).map_err(|error| (self, error))
     }
 }
 
@@ -226,7 +204,37 @@ impl LockedId<'_> {
         Self { raw, context: unsafe { &*(*raw).context.cast() } }
     }
 
-    pub(crate) fn resolve_route(&self, type_of_service: Option<u8>, millis: u32) -> Result {
+    /// The path record, once it is fixed. iWARP has none.
+    fn path(&self) -> Option<NonNull<bindings::sa_path_rec>> {
+        let resolved = self.context.state.load() >= state::RESOLVED;
+        // SAFETY: The id is alive.
+        let path = resolved.then(|| unsafe { (*self.raw).route.path_rec })?;
+        NonNull::new(path)
+    }
+
+    /// Connects an active id, or accepts on a passive one. It must have its QP.
+    fn start(&self, accept: bool, private_data: &[u8], retries: Retries) -> Result {
+        // With no responder resources, the peer can write to us but not read.
+        let mut parameters = bindings::rdma_conn_param {
+            private_data: private_data.as_ptr().cast(),
+            private_data_len: private_data.len().try_into()?,
+            flow_control: 1,
+            retry_count: retries.retry_count,
+            rnr_retry_count: retries.rnr_retry_count,
+            ..Default::default()
+        };
+        if accept != self.context.passive.is_some() {
+            return Err(EINVAL);
+        }
+        self.context.advance(state::HAS_QP, state::CONNECTING)?;
+        let request = if accept { bindings::rdma_accept } else { bindings::rdma_connect_locked };
+        // SAFETY: The mutex is held, which also keeps the QP. The data is copied.
+        to_result(unsafe { request(self.raw, &mut parameters) })
+    }
+}
+
+impl verbs::LockedId for LockedId<'_> {
+    fn resolve_route(&self, type_of_service: Option<u8>, millis: u32) -> Result {
         // SAFETY: The id is alive. It refuses to resolve a route in any state but the right one.
         to_result(unsafe {
             if let Some(tos) = type_of_service {
@@ -236,48 +244,26 @@ impl LockedId<'_> {
         })
     }
 
-    /// The path record, once it is fixed. iWARP has none.
-    fn path(&self) -> Option<NonNull<bindings::sa_path_rec>> {
-        let resolved = self.context.state.load() != state::UNRESOLVED;
-        // SAFETY: The id is alive.
-        let path = resolved.then(|| unsafe { (*self.raw).route.path_rec })?;
-        NonNull::new(path)
-    }
-
-    /// The path MTU in bytes, or 0 if there is none.
-    pub(crate) fn mtu(&self) -> u32 {
+    fn mtu(&self) -> u32 {
         // SAFETY: The record lives as long as the id, and the mutex is held.
         self.path().map_or(0, |path| unsafe {
             bindings::c_ib_mtu_enum_to_int((*path.as_ptr()).mtu.into()).max(0) as u32
         })
     }
 
-    pub(crate) fn set_mtu(&self, bytes: u16) {
+    fn set_mtu(&self, bytes: u16) {
         if let Some(path) = self.path() {
             // SAFETY: As for `mtu`.
             unsafe { (*path.as_ptr()).mtu = bindings::c_ib_mtu_int_to_enum(bytes.into()) as u8 };
         }
     }
 
-    /// Connects a dialling id, or accepts on an adopted one. It must have its queue pair.
-    pub(crate) fn request(&self, private_data: &[u8], retries: Retries) -> Result {
-        // With no responder resources, the peer can write to us but not read.
-        let mut parameters = bindings::rdma_conn_param {
-            private_data: private_data.as_ptr().cast(),
-            private_data_len: private_data.len().try_into()?,
-            flow_control: 1,
-            retry_count: retries.unacknowledged,
-            rnr_retry_count: retries.receiver_not_ready,
-            ..Default::default()
-        };
-        self.context.advance(state::HAS_QUEUE_PAIR, state::CALLED)?;
-        let request = if self.context.passive {
-            bindings::rdma_accept
-        } else {
-            bindings::rdma_connect_locked
-        };
-        // SAFETY: The mutex is held, which also keeps the queue pair. The data is copied.
-        to_result(unsafe { request(self.raw, &mut parameters) })
+    fn connect(&self, private_data: &[u8], retries: Retries) -> Result {
+        self.start(false, private_data, retries)
+    }
+
+    fn accept(&self, private_data: &[u8], retries: Retries) -> Result {
+        self.start(true, private_data, retries)
     }
 }
 
@@ -288,30 +274,32 @@ pub(super) unsafe fn private_data<'a>(data: *const c_void, len: u8) -> &'a [u8] 
     if data.is_null() {
         return &[];
     }
-    // SAFETY: The caller's promise.
+    // SAFETY: It is not null, so the caller guarantees `len` bytes.
     unsafe { core::slice::from_raw_parts(data.cast(), len.into()) }
 }
 
 /// # Safety
 ///
-/// The connection manager must be calling this for the id of an `Owned`.
+/// The CM must be calling this for the id of an `Owned`.
 unsafe extern "C" fn handle(
     id: *mut bindings::rdma_cm_id,
     event: *mut bindings::rdma_cm_event,
 ) -> c_int {
-    // SAFETY: The caller's promise. The event outlives this call.
-    let (handler, kind, status) = unsafe { (LockedId::of(id), (*event).event, (*event).status) };
-    let context = handler.context;
+    // SAFETY: The CM holds the handler's mutex, and the event outlives this call.
+    let (locked, kind, status) = unsafe { (LockedId::of(id), (*event).event, (*event).status) };
+    let context = locked.context;
     let event = match kind {
         bindings::RDMA_CM_EVENT_ADDR_RESOLVED => CmEvent::AddressResolved,
-        bindings::RDMA_CM_EVENT_ADDR_ERROR => CmEvent::AddressError(status),
+        bindings::RDMA_CM_EVENT_ADDR_ERROR => CmEvent::Failed(Stage::Address, Errno::new(status)),
         bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => {
-            let _ = context.advance(state::UNRESOLVED, state::RESOLVED);
+            let _ = context.advance(state::RESOLVING, state::RESOLVED);
             CmEvent::RouteResolved
         }
-        bindings::RDMA_CM_EVENT_ROUTE_ERROR => CmEvent::RouteError(status),
-        bindings::RDMA_CM_EVENT_CONNECT_ERROR => CmEvent::ConnectError(status),
-        bindings::RDMA_CM_EVENT_UNREACHABLE => CmEvent::Unreachable(status),
+        bindings::RDMA_CM_EVENT_ROUTE_ERROR => CmEvent::Failed(Stage::Route, Errno::new(status)),
+        bindings::RDMA_CM_EVENT_CONNECT_ERROR => {
+            CmEvent::Failed(Stage::Handshake, Errno::new(status))
+        }
+        bindings::RDMA_CM_EVENT_UNREACHABLE => CmEvent::Unreachable(Errno::new(status)),
         bindings::RDMA_CM_EVENT_REJECTED => {
             let mut len = 0;
             // SAFETY: The data lives as long as the event.
@@ -325,12 +313,13 @@ unsafe extern "C" fn handle(
         }),
         bindings::RDMA_CM_EVENT_DISCONNECTED => CmEvent::Disconnected,
         bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => CmEvent::DeviceRemoval,
-        bindings::RDMA_CM_EVENT_ADDR_CHANGE | bindings::RDMA_CM_EVENT_TIMEWAIT_EXIT => {
-            CmEvent::Routine
+        // A bond's failover is a matter for the whole address.
+        bindings::RDMA_CM_EVENT_ADDR_CHANGE | bindings::RDMA_CM_EVENT_TIMEWAIT_EXIT => return 0,
+        other => {
+            context.handler.unknown_cm_event(other);
+            return 0;
         }
-        other => CmEvent::Other(other),
     };
-
-    with_noio(|| context.handler.cm_event(event, &handler));
+    with_noio(|| context.handler.cm_event(event, &locked));
     0
 }

@@ -1,20 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RDMA devices and protection domains.
+//! RDMA devices and protection domains (PDs).
 
 use core::{ffi::CStr, ptr::NonNull};
 
 use bindings::ffi::c_char;
+use proto::DeviceLimits;
 use sys::{prelude::*, Ref};
 
-use super::{created, MAX_PAGES};
+use super::pointer::created;
 use crate::os::{DmaDevice, PAGE_SIZE};
+
+/// The most pieces in one message: 1 MiB that starts in the middle of a 4 KiB page.
+pub(super) const MAX_PAGES: u32 = 257;
 
 /// One port of an RDMA device.
 ///
 /// # Invariants
 ///
-/// A [`Listener`](super::Listener) that is bound to the device outlives this value. The removal of
+/// A listener that is bound to the device outlives this value. The removal of
 /// a device waits until all ids bound to it are destroyed, so the device is usable.
 #[derive(PartialEq)]
 pub(crate) struct Device {
@@ -63,16 +67,13 @@ impl Device {
         Name(unsafe { (&raw const (*self.as_raw()).name).read_volatile() })
     }
 
-    pub(crate) fn max_requests(&self) -> u32 {
-        self.attributes().max_qp_wr as u32
-    }
-
-    pub(crate) fn max_completions(&self) -> u32 {
-        self.attributes().max_cqe as u32
-    }
-
-    pub(crate) fn max_gather(&self) -> u32 {
-        self.attributes().max_send_sge as u32
+    pub(super) fn limits(&self) -> DeviceLimits {
+        let attributes = self.attributes();
+        DeviceLimits {
+            max_qp_wr: attributes.max_qp_wr as u32,
+            max_cqe: attributes.max_cqe as u32,
+            max_sge: attributes.max_send_sge as u32,
+        }
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {
@@ -87,7 +88,7 @@ impl Device {
             && attributes.max_fast_reg_page_list_len >= MAX_PAGES
     }
 
-    /// The size of the pages that its regions are loaded in: the kernel's own, or else 4 KiB. irdma,
+    /// The size of the pages that its MRs are loaded in: the kernel's own, or else 4 KiB. irdma,
     /// for one, takes a size that it lacks for 4 KiB without complaint.
     pub(super) fn mr_page_size(&self) -> u32 {
         let has_own = self.attributes().page_size_cap & u64::from(PAGE_SIZE) != 0;
@@ -122,17 +123,17 @@ impl core::fmt::Display for Name {
     }
 }
 
-/// A protection domain.
+/// A PD.
 ///
 /// # Invariants
 ///
-/// `raw` is a live domain of `device`. Whatever is made in it holds an `Arc` of it.
+/// `raw` is a live PD of `device`. Whatever is made in it holds an `Arc` of it.
 pub(crate) struct Pd {
     raw: NonNull<bindings::ib_pd>,
     device: Ref<Device>,
 }
 
-// SAFETY: Verbs on a domain may be called from any thread, at the same time.
+// SAFETY: Verbs on a PD may be called from any thread, at the same time.
 unsafe impl Send for Pd {}
 // SAFETY: As for `Send`.
 unsafe impl Sync for Pd {}
@@ -154,7 +155,7 @@ impl Pd {
 
     /// The key that covers every DMA address, for local access.
     pub(super) fn local_key(&self) -> u32 {
-        // SAFETY: The domain is alive, and this field is fixed.
+        // SAFETY: The PD is alive, and this field is fixed.
         unsafe { (*self.as_raw()).local_dma_lkey }
     }
 }

@@ -9,38 +9,38 @@ use core::{
 };
 
 use bindings::ffi::c_int;
+use driver::verbs::{self, ConnHandler, DeviceEvent, ListenHandler};
 use sys::{box_dyn, error::to_result, prelude::*, with_noio, Owner, Ref};
 
 use super::{
-    cm::{private_data, socket_address},
-    created, CmId, Device, ConnHandler, LockedId,
+    cm::{private_data, socket_address, CmId, LockedId},
+    device::{Device, Pd},
+    pointer::created,
+    Linux,
 };
 use crate::os::net::Namespace;
 
-/// The owner of a listener. It must not drop the listener in these calls, nor under a lock that
-/// they take.
-pub(crate) trait ListenHandler: Send + Sync + 'static {
-    /// Somebody is dialling. A call that is not adopted is refused.
-    fn request(&self, request: &mut ConnectRequest<'_>);
-
-    fn event(&self, event: ListenerEvent);
+/// The part of [`ListenHandler`] that a trait object can have.
+trait Handler: Send + Sync {
+    fn connect_request(&self, request: &mut ConnectRequest<'_>);
+    fn device_event(&self, event: DeviceEvent);
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum ListenerEvent {
-    /// The removal of the device waits until the listener is dropped.
-    DeviceRemoval,
+impl<T: ListenHandler<Linux>> Handler for T {
+    fn connect_request(&self, request: &mut ConnectRequest<'_>) {
+        ListenHandler::connect_request(self, request);
+    }
 
-    DeviceFatal,
-    /// Some port of the device has gone up or down.
-    PortChanged,
+    fn device_event(&self, event: DeviceEvent) {
+        ListenHandler::device_event(self, event);
+    }
 }
 
 /// What the id's context, and the device's event handler, point to.
 #[repr(C)]
 struct Context {
     events: UnsafeCell<bindings::ib_event_handler>,
-    handler: Box<dyn ListenHandler>,
+    handler: Box<dyn Handler>,
 }
 
 /// # Invariants
@@ -58,7 +58,7 @@ impl Drop for Id {
     }
 }
 
-/// An id that is bound to a device. Dropping it waits for every loan of that device.
+/// An id that is bound to a device. Dropping it waits for every `Ref` of that device.
 ///
 /// # Invariants
 ///
@@ -69,17 +69,16 @@ pub(crate) struct Listener {
     id: Id,
 }
 
-// SAFETY: Any thread may use or destroy an id, and the receptionist is `Send` and `Sync`.
+// SAFETY: Any thread may use or destroy an id, and its handler is `Send` and `Sync`.
 unsafe impl Send for Listener {}
 
-impl Listener {
-    /// Binds to `address`. Fails with `ENODEV` if that is not on an RDMA device.
-    pub(crate) fn bind(
+impl verbs::Listener<Linux> for Listener {
+    fn bind(
         namespace: &Namespace,
         address: SocketAddrV4,
-        handler: impl ListenHandler,
+        handler: impl ListenHandler<Linux>,
     ) -> Result<Self> {
-        let handler = box_dyn!(handler => dyn ListenHandler)?;
+        let handler = box_dyn!(handler => dyn Handler)?;
         let context = Box::new(Context { events: UnsafeCell::default(), handler })?;
         let pointer = core::ptr::from_ref(&*context).cast_mut();
         // SAFETY: The namespace is alive, and `Id` keeps the context for as long as the id.
@@ -94,7 +93,7 @@ impl Listener {
         // SAFETY: Binding has fixed these fields. A wildcard or loopback address leaves no device.
         let (device, port) =
             unsafe { ((*raw.as_ptr()).device, bindings::c_rdma_port_num(raw.as_ptr())) };
-        // SAFETY: `Self` drops the lender before the id.
+        // SAFETY: `Self` drops the owner before the id.
         let port = unsafe { Device::new(NonNull::new(device).ok_or(ENODEV)?, port) };
         let owner = Owner::new(port)?;
 
@@ -108,13 +107,20 @@ impl Listener {
         Ok(Self { device: owner, id })
     }
 
-    pub(crate) fn listen(&mut self) -> Result {
+    fn alloc_pd(&self) -> Result<Arc<Pd>> {
+        if !self.device.can_register() {
+            return Err(EOPNOTSUPP);
+        }
+        Pd::new(Ref::clone(&self.device))
+    }
+
+    fn listen(&mut self) -> Result {
         // SAFETY: The id is alive, and `&mut self` keeps other calls away.
         to_result(unsafe { bindings::rdma_listen(self.id.raw.as_ptr(), 0) })
     }
 
-    pub(crate) fn device(&self) -> &Ref<Device> {
-        &self.device
+    fn is_on_device_of(&self, other: &Self) -> bool {
+        **self.device == **other.device
     }
 }
 
@@ -130,20 +136,19 @@ impl Drop for Listener {
 /// # Invariants
 ///
 /// It exists only inside the handler of `raw`.
-pub(crate) struct ConnectRequest<'a> {
+struct ConnectRequest<'a> {
     raw: NonNull<bindings::rdma_cm_id>,
     data: &'a [u8],
     /// Not a `CmId`: were that the last one, dropping it would wait for this very handler.
-    adopted: bool,
+    adopted: Option<LockedId<'a>>,
 }
 
-impl<'a> ConnectRequest<'a> {
-    pub(crate) fn private_data(&self) -> &'a [u8] {
+impl verbs::ConnectRequest<Linux> for ConnectRequest<'_> {
+    fn private_data(&self) -> &[u8] {
         self.data
     }
 
-    /// Where it comes from.
-    pub(crate) fn caller(&self) -> SocketAddrV4 {
+    fn remote_address(&self) -> SocketAddrV4 {
         // SAFETY: The id is alive, and has the family of its IPv4 listener.
         let from = unsafe {
             (&raw const (*self.raw.as_ptr()).route.addr.dst_addr)
@@ -156,8 +161,7 @@ impl<'a> ConnectRequest<'a> {
         )
     }
 
-    /// Refuses, with a reason for the caller's driver.
-    pub(crate) fn reject(&self, private_data: &[u8]) {
+    fn reject(&self, private_data: &[u8]) {
         let len = private_data.len().try_into().unwrap_or(0);
         let reason = bindings::IB_CM_REJ_CONSUMER_DEFINED as u8;
         // SAFETY: The id is alive, and copies the data.
@@ -166,27 +170,20 @@ impl<'a> ConnectRequest<'a> {
         };
     }
 
-    /// Gives the call's id to `handler`, which must keep it beyond this handler.
-    pub(crate) fn adopt(&mut self, handler: impl ConnHandler) -> Result<CmId> {
-        if self.adopted {
+    fn adopt(&mut self, handler: Box<dyn ConnHandler>) -> Result<(CmId, &dyn verbs::LockedId)> {
+        if self.adopted.is_some() {
             return Err(EINVAL);
         }
         // SAFETY: This is the first adoption, and `handle` returns 0 after one.
         let id = unsafe { CmId::adopt(self.raw, handler) }?;
-        self.adopted = true;
-        Ok(id)
-    }
-
-    /// The handler of the adopted id.
-    pub(crate) fn handler(&self) -> Result<LockedId<'_>> {
         // SAFETY: By the invariant, and because the id is adopted.
-        self.adopted.then(|| unsafe { LockedId::of(self.raw.as_ptr()) }).ok_or(EINVAL)
+        Ok((id, self.adopted.insert(unsafe { LockedId::of(self.raw.as_ptr()) })))
     }
 }
 
 /// # Safety
 ///
-/// The connection manager must be calling this for an `Id`, or for a request to one.
+/// The CM must be calling this for an `Id`, or for a request to one.
 unsafe extern "C" fn handle(
     id: *mut bindings::rdma_cm_id,
     event: *mut bindings::rdma_cm_event,
@@ -200,16 +197,14 @@ unsafe extern "C" fn handle(
             let data = unsafe {
                 private_data((*event).param.conn.private_data, (*event).param.conn.private_data_len)
             };
-            let mut request = ConnectRequest { raw, data, adopted: false };
-            with_noio(|| handler.request(&mut request));
-            if !request.adopted {
-                // Has the connection manager destroy the request's id.
+            let mut request = ConnectRequest { raw, data, adopted: None };
+            with_noio(|| handler.connect_request(&mut request));
+            if request.adopted.is_none() {
+                // Has the CM destroy the request's id.
                 return EINVAL.to_errno();
             }
         }
-        (bindings::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => {
-            handler.event(ListenerEvent::DeviceRemoval)
-        }
+        (bindings::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => handler.device_event(DeviceEvent::Removal),
         _ => {}
     }
     0
@@ -222,11 +217,11 @@ unsafe extern "C" fn handle_device_event(
     handler: *mut bindings::ib_event_handler,
     event: *mut bindings::ib_event,
 ) {
-    // SAFETY: The caller's promise.
+    // SAFETY: The caller guarantees both pointers.
     let (context, kind) = unsafe { (&*handler.cast::<Context>(), (*event).event) };
-    context.handler.event(match kind {
-        bindings::IB_EVENT_DEVICE_FATAL => ListenerEvent::DeviceFatal,
-        bindings::IB_EVENT_PORT_ACTIVE | bindings::IB_EVENT_PORT_ERR => ListenerEvent::PortChanged,
+    context.handler.device_event(match kind {
+        bindings::IB_EVENT_DEVICE_FATAL => DeviceEvent::Fatal,
+        bindings::IB_EVENT_PORT_ACTIVE | bindings::IB_EVENT_PORT_ERR => DeviceEvent::PortChanged,
         _ => return,
     });
 }

@@ -1,41 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe wrappers over verbs and the RDMA connection manager.
+//! [`Verbs`] on Linux: safe wrappers over verbs and the RDMA connection manager (CM).
 //!
 //! They hold no policy, but they enforce one thing themselves: memory that a device can reach does
 //! not go back to its owner. See [`Mapping`].
 
-mod buffer;
-mod cm;
+// Each module imports only from those before it.
+mod pointer;
+
 mod device;
-mod listener;
-mod mapping;
-mod qp;
-mod queues;
+
+mod buffer;
 mod mr;
+
+mod cm;
+mod dma;
+
+mod cq;
+mod listener;
+mod pd;
+
+mod queues;
+mod recv;
 mod send;
+
+mod qp;
+
+mod mapping;
 mod stack;
 
-pub(crate) use cm::{CmEvent, CmId, ConnHandler, LockedId, Retries};
-pub(crate) use device::{Device, Pd, Name};
-pub(crate) use listener::{ConnectRequest, Listener, ListenerEvent, ListenHandler};
-pub(crate) use mapping::{Direction, Mapping, Table};
-pub(crate) use qp::{Completed, Opcode, Qp};
-pub(crate) use queues::{Completion, CompletionQueue, Sizes};
-pub(crate) use mr::Mr;
-pub(crate) use stack::check_stack;
+use core::net::Ipv4Addr;
 
-use core::ptr::NonNull;
+use driver::verbs::{NetdevHandler, Verbs};
+use proto::wire::MAX_PAYLOAD;
+use sys::{prelude::*, NumaNode};
 
-use sys::prelude::*;
+use crate::os::{self, net, PageBuffer};
+pub(crate) use {mapping::Mapping, stack::check_stack};
 
-/// The most pieces in one message: 1 MiB that starts in the middle of a 4 KiB page.
-const MAX_PAGES: u32 = 257;
+/// The kernel's RDMA core.
+pub(crate) enum Linux {}
 
-/// What a verb returned, unless it is an error pointer.
-fn created<T>(pointer: *mut T) -> Result<NonNull<T>> {
-    match i32::try_from(pointer.addr() as isize) {
-        Ok(errno @ Error::MIN..0) => Err(Error::from_errno(errno)),
-        _ => NonNull::new(pointer).ok_or(ENOMEM),
+impl Verbs for Linux {
+    type Namespace = net::Namespace;
+    type Watch = net::Watch;
+    type Listener = listener::Listener;
+    type Pd = Arc<device::Pd>;
+    type Mr = mr::Mr;
+    type SgTable = dma::SgTable;
+    type Bounce = PageBuffer;
+    type CmId = cm::CmId;
+    type Qp = qp::Qp;
+    type Queues = queues::Queues;
+    type Destroyed = queues::Destroyed;
+
+    fn alloc_sg_table(node: NumaNode) -> Result<Self::SgTable> {
+        dma::SgTable::new(node)
+    }
+
+    fn alloc_bounce(node: NumaNode) -> Result<PageBuffer> {
+        PageBuffer::new(MAX_PAYLOAD, node, |_| 0)
+    }
+
+    fn with_privileged_ports<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+        os::with_privileged_ports(work)
+    }
+
+    fn watch(handler: impl NetdevHandler) -> Result<net::Watch> {
+        net::Watch::new(handler)
+    }
+
+    fn is_live(namespace: &net::Namespace, address: Ipv4Addr) -> bool {
+        namespace.is_live(address)
     }
 }

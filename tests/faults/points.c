@@ -59,14 +59,14 @@ static void sleep_if_held(const char *point)
 }
 
 #ifdef O2IB_STANDALONE
-WRAP(void *, c_kmalloc, size_t size, gfp_t flags)
+WRAP(void *, c_kmalloc_node, size_t size, gfp_t flags, int node)
 {
-	return size && fails("allocate") ? NULL : __real_c_kmalloc(size, flags);
+	return size && fails("allocate") ? NULL : __real_c_kmalloc_node(size, flags, node);
 }
 
-WRAP(void *, c_kvmalloc, size_t size, gfp_t flags)
+WRAP(void *, c_kvmalloc_node, size_t size, gfp_t flags, int node)
 {
-	return size && fails("allocate") ? NULL : __real_c_kvmalloc(size, flags);
+	return size && fails("allocate") ? NULL : __real_c_kvmalloc_node(size, flags, node);
 }
 #else
 WRAP(void *, rust_helper_krealloc_node_align, const void *old, size_t size, unsigned long align,
@@ -86,15 +86,15 @@ WRAP(void *, rust_helper_kvrealloc_node_align, const void *old, size_t size, uns
 }
 #endif
 
-WRAP(struct page *, c_alloc_zeroed_page, void)
+WRAP(struct page *, c_alloc_zeroed_page, int node)
 {
 	sleep_if_held("page");
-	return __real_c_alloc_zeroed_page();
+	return __real_c_alloc_zeroed_page(node);
 }
 
-WRAP(struct workqueue_struct *, c_alloc_workqueue, unsigned int flags)
+WRAP(struct workqueue_struct *, c_alloc_workqueue, const char *name, unsigned int flags)
 {
-	return fails("allocate") ? NULL : __real_c_alloc_workqueue(flags);
+	return fails("allocate") ? NULL : __real_c_alloc_workqueue(name, flags);
 }
 
 WRAP(struct cred *, c_prepare_creds, void)
@@ -113,11 +113,12 @@ WRAP(struct ib_pd *, c_ib_alloc_pd, struct ib_device *device)
 	return fails("allocate") ? ERR_PTR(-ENOMEM) : __real_c_ib_alloc_pd(device);
 }
 
-WRAP(struct ib_cq *, c_ib_alloc_cq, struct ib_device *device, void *context, int entries, int vector)
+WRAP(struct ib_cq *, c_ib_create_cq, struct ib_device *device, ib_comp_handler handler,
+     void *context, int entries, int vector)
 {
 	if (fails("allocate"))
 		return ERR_PTR(-ENOMEM);
-	return __real_c_ib_alloc_cq(device, context, entries, vector);
+	return __real_c_ib_create_cq(device, handler, context, entries, vector);
 }
 
 WRAP(int, rdma_create_qp, struct rdma_cm_id *id, struct ib_pd *pd, struct ib_qp_init_attr *attr)

@@ -3,31 +3,36 @@
 
 #include "faults.h"
 
-static void (*real_done)(struct ib_cq *cq, struct ib_wc *wc);
+/* No work request has this id. */
+#define UNKNOWN_WR_ID 0x7ff00
 
-static void done(struct ib_cq *cq, struct ib_wc *wc)
+WRAP(int, c_ib_poll_cq, struct ib_cq *cq, int room, struct ib_wc *wc)
 {
-	struct ib_wc odd = *wc;
-	bool sent = wc->opcode != IB_WC_RECV;
+	int count = __real_c_ib_poll_cq(cq, room, wc);
 
-	if (wc->status != IB_WC_SUCCESS)
-		return real_done(cq, wc);
-	/* All that a driver sees of a poll that fails. */
-	if (sent && fails("completion-lost"))
-		return;
-	if (fails("completion-nameless"))
-		odd.wr_cqe = NULL;
-	real_done(cq, &odd);
-	if (fails(sent ? "send-completes-twice" : "receive-completes-twice"))
-		real_done(cq, wc);
+	for (int i = 0; i < count; i++) {
+		bool sent = wc[i].opcode != IB_WC_RECV;
+
+		if (wc[i].status != IB_WC_SUCCESS)
+			continue;
+		if (fails("poll"))
+			return -EIO;
+		if (fails("completion-nameless"))
+			wc[i].wr_id = UNKNOWN_WR_ID;
+		if (sent && fails("completion-lost")) {
+			memmove(&wc[i], &wc[i + 1], (--count - i) * sizeof(*wc));
+			i--;
+		} else if (count < room && fails(sent ? "send-completes-twice" : "receive-completes-twice")) {
+			memmove(&wc[i + 1], &wc[i], (count++ - i) * sizeof(*wc));
+			i++;
+		}
+	}
+	return count;
 }
 
-static void intercept(struct ib_cqe *entry)
+WRAP(int, c_ib_req_notify_cq, struct ib_cq *cq)
 {
-	if (entry->done != done) {
-		real_done = entry->done;
-		entry->done = done;
-	}
+	return fails("arm") ? -EIO : __real_c_ib_req_notify_cq(cq);
 }
 
 static const char *point_of(const struct ib_send_wr *wr)
@@ -55,7 +60,6 @@ WRAP(int, c_ib_post_send, struct ib_qp *qp, struct ib_send_wr *first)
 			status = -EIO;
 			break;
 		}
-		intercept((*wr)->wr_cqe);
 		if ((*wr)->opcode == IB_WR_SEND || (*wr)->opcode == IB_WR_SEND_WITH_INV)
 			check_device_owns((*wr)->sg_list->addr);
 	}
@@ -66,7 +70,7 @@ WRAP(int, c_ib_post_send, struct ib_qp *qp, struct ib_send_wr *first)
 
 WRAP(int, c_ib_post_recv, struct ib_qp *qp, struct ib_recv_wr *wr)
 {
-	intercept(wr->wr_cqe);
-	check_device_owns(wr->sg_list->addr);
+	if (wr->num_sge)
+		check_device_owns(wr->sg_list->addr);
 	return fails("post-receive") ? -EIO : __real_c_ib_post_recv(qp, wr);
 }

@@ -170,6 +170,8 @@ def test_fault_27_odd_completions(guests: list[Guest]) -> None:
         ("completion-lost", "GENERAL_ERR"),
         ("receive-completes-twice", "GENERAL_ERR"),
         ("completion-nameless", "GENERAL_ERR"),
+        ("poll", "GENERAL_ERR"),
+        ("arm", "GENERAL_ERR"),
     ):
         assert_recovers(guest, peer)
         before = driver.queue_pairs(guest, peer)

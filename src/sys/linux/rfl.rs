@@ -16,7 +16,10 @@ pub use kernel::{
     sync::{Arc, MutexGuard},
 };
 use kernel::{
-    alloc::{allocator::{KVmalloc, Kmalloc}, Allocator, Flags, NumaNode},
+    alloc::{
+        allocator::{KVmalloc, Kmalloc},
+        Allocator, Flags, NumaNode,
+    },
     prelude::InPlaceInit,
     sync::{LockClassKey, UniqueArc},
 };
@@ -82,9 +85,9 @@ macro_rules! module {
             fn init(
                 _: &'static $crate::backend::kernel::ThisModule,
             ) -> $crate::backend::kernel::error::Result<Self> {
-                <$type as $crate::Module>::init().map(|module| Self(Some(module))).map_err(|error| {
-                    $crate::backend::kernel::error::Error::from_errno(error.to_errno())
-                })
+                <$type as $crate::Module>::init().map(|module| Self(Some(module))).map_err(
+                    |error| $crate::backend::kernel::error::Error::from_errno(error.to_errno()),
+                )
             }
         }
 

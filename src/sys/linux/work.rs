@@ -121,19 +121,25 @@ impl<T: Send + Sync + 'static> Work<T> {
     pub fn queue_on(&self, owner: &Arc<T>, cpu: u32) {
         let cpu = if crate::is_cpu_online(cpu) { cpu } else { crate::current_cpu() };
         // SAFETY: `enqueue` passes a live queue and work item. The CPU has been online.
-        self.enqueue(owner, |queue, work| unsafe { bindings::queue_work_on(cpu as i32, queue, work.cast()) });
+        self.enqueue(owner, |queue, work| unsafe {
+            bindings::queue_work_on(cpu as i32, queue, work.cast())
+        });
     }
 
     /// Runs it in `millis`, instead of whenever it was due.
     pub fn schedule(&self, owner: &Arc<T>, millis: u64) {
         // SAFETY: `enqueue` passes a live queue and work item.
-        self.enqueue(owner, |queue, work| !unsafe { bindings::c_mod_delayed_work(queue, work, delay(millis)) });
+        self.enqueue(owner, |queue, work| !unsafe {
+            bindings::c_mod_delayed_work(queue, work, delay(millis))
+        });
     }
 
     /// Runs it in `millis`, unless it is pending already.
     pub fn schedule_if_idle(&self, owner: &Arc<T>, millis: u64) {
         // SAFETY: `enqueue` passes a live queue and work item.
-        self.enqueue(owner, |queue, work| unsafe { bindings::c_queue_delayed_work(queue, work, delay(millis)) });
+        self.enqueue(owner, |queue, work| unsafe {
+            bindings::c_queue_delayed_work(queue, work, delay(millis))
+        });
     }
 
     /// `make_pending` says whether the work item was not pending before.
@@ -160,7 +166,8 @@ impl<T: Send + Sync + 'static> Work<T> {
     unsafe extern "C" fn trampoline(work: *mut bindings::work_struct) {
         // SAFETY: A `work_struct` opens a `delayed_work`, which opens the `repr(C)` `Item`.
         let item = unsafe { &*work.cast::<Item<T>>() };
-        let (owner, run) = (core::ptr::with_exposed_provenance(item.owner.load() as usize), item.run);
+        let (owner, run) =
+            (core::ptr::with_exposed_provenance(item.owner.load() as usize), item.run);
         // SAFETY: By the invariant, the item held this count.
         let owner = unsafe { Arc::from_raw(owner) };
         with_noio(|| run(owner));

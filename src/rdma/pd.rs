@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the driver may ask of a PD and its device.
+
+use driver::verbs;
+use proto::DeviceLimits;
+use sys::{prelude::*, NumaNode};
+
+use super::{
+    device::{Name, Pd},
+    mr::Mr,
+    Linux,
+};
+
+impl verbs::Pd<Linux> for Arc<Pd> {
+    type Name = Name;
+
+    fn device_name(&self) -> Name {
+        self.device().name()
+    }
+
+    fn limits(&self) -> DeviceLimits {
+        self.device().limits()
+    }
+
+    fn vectors(&self) -> u32 {
+        self.device().completion_vectors()
+    }
+
+    fn can_register_gaps(&self) -> bool {
+        self.device().can_register_gaps()
+    }
+
+    fn is_port_active(&self) -> bool {
+        self.device().is_port_active()
+    }
+
+    fn alloc_mr(&self, gaps: bool, cached: bool, node: NumaNode) -> Result<Mr> {
+        Mr::new(self, gaps, cached, node)
+    }
+}
