@@ -270,8 +270,15 @@ impl<U: Upcalls> Ni<U> {
 
     /// Closes the connections of `nid`, which may be the wildcard. Returns whether there were any.
     pub fn disconnect(&self, nid: Nid, cause: Cause) -> bool {
-        let conns = self.peers.conns().filter(|conn| [Nid::ANY, conn.info.peer].contains(&nid));
-        conns.map(|conn| conn.close(cause)).count() > 0
+        let mut found = false;
+        // A loop: folding these iterators gives a symbol that is too long for the kernel.
+        for conn in self.peers.conns() {
+            if [Nid::ANY, conn.info.peer].contains(&nid) {
+                conn.close(cause);
+                found = true;
+            }
+        }
+        found
     }
 }
 
