@@ -100,8 +100,8 @@ impl verbs::Qp<Linux> for Qp {
         let verb = wc.id.verb();
         let completed = match (wc.failure, verb) {
             (Some(failure), _) => Some(Completed::Failed(failure)),
-            // SAFETY: By the invariant. Only this QP completes on the CQ.
             (None, Verb::Receive) => {
+                // SAFETY: By the invariant. Only this QP completes on the CQ.
                 unsafe { self.receives.complete(cq.pd.device(), &wc, self.sends.completed()) }
                     .map(Completed::Receive)
             }
