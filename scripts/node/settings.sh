@@ -8,7 +8,7 @@ settings=(KDIR LUSTRE OFED BACKEND RUSTC BINDGEN SIGN_KEY SIGN_CERT)
 evaluate_settings() {
     # shellcheck disable=SC2016 # The inner shell expands these.
     local script='
-        text=$(LC_ALL=C sed "1s/^\xef\xbb\xbf//; s/\r$//" "$0")
+        text=$(LC_ALL=C sed "1s/^\xef\xbb\xbf//; s/\r$//; s/\r/\n/g" "$0")
         eval "$text" >/dev/null
         for setting; do echo "$setting=${!setting}"; done'
     env -i PATH="$PATH" HOME="${HOME:-/root}" kernelver="$1" arch="$(uname -m)" \

@@ -207,6 +207,7 @@ def test_the_rdma_stack_is_lustres(bare: Node) -> None:
     [
         (b"LUSTRE=/srv/$kernelver\n", "'/srv/{release}' is not a folder"),
         (b"\xef\xbb\xbfLUSTRE=/srv/tree\r\n# note\r\n", "'/srv/tree' is not a folder"),
+        (b"# note\rLUSTRE=/srv/tree\r", "'/srv/tree' is not a folder"),
         ("LUSTRE=/srv/tree\n".encode("utf-16"), "save it as UTF-8"),
         (b"LUSTRE = /srv/tree\n", f"{SETTINGS} is not valid shell text"),
         (b'LUSTRE="/srv/tree\n', f"{SETTINGS} is not valid shell text"),
@@ -214,7 +215,7 @@ def test_the_rdma_stack_is_lustres(bare: Node) -> None:
         (b"RUSTC=/srv/rustc\n", "there is no /srv/rustc"),
         (b"RUSTC='$(shell false)'\n", "special to the shell"),
     ],
-    ids=["kernelver", "windows", "utf-16", "spaces", "quote", "kdir", "rustc", "dollar"],
+    ids=["kernelver", "windows", "cr", "utf-16", "spaces", "quote", "kdir", "rustc", "dollar"],
 )
 def test_settings(node: Node, content: bytes, cause: str) -> None:
     node.write_settings(content)
