@@ -22,7 +22,8 @@ pub(super) const SEND: &str = "send";
 pub(super) const WRITE: &str = "RDMA write";
 pub(super) const READ: &str = "RDMA read";
 pub(super) const REGISTRATION: &str = "registration";
-const INVALIDATION: &str = "invalidation";
+pub(super) const FAST_REGISTRATION: &str = "fast registration";
+pub(super) const INVALIDATION: &str = "invalidation";
 
 /// Each operation, and the drivers' names for it.
 const OPERATIONS: [(&str, &[&str]); 6] = [

@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::{
     catalog::{COMPLETION, C_DRIVER, MLX4_ETHERNET, MLX5, MLX5_ETHERNET, NETERROR, NVME_TARGET},
-    completion::{is_remote, syndrome_status, Completion, Side},
+    completion::{
+        is_remote, syndrome_status, Completion, Side, FAST_REGISTRATION, INVALIDATION, REGISTRATION,
+    },
     tally::{Group, Instance, Moment, Names, Subject, NEAR},
 };
 
@@ -265,6 +267,11 @@ fn read_completion(failure: &Completion, names: &Names, result_of: Option<usize>
     }
     if failure.is_flush() && result_of.is_none() {
         inferred.push("a flush is never the cause: that is earlier, or on the peer".into());
+    }
+    let is_region =
+        matches!(failure.operation, Some(REGISTRATION | FAST_REGISTRATION | INVALIDATION));
+    if is_region && failure.status == Some(WcStatus::GENERAL_ERR) {
+        inferred.push("on bnxt_re, that is how the device refuses a region".into());
     }
     inferred.extend(read_vendor_code(failure, reporters));
     if is_reconnect_loop(&names.queue_pairs.values) {

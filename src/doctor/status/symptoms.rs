@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Record, State};
 
-/// Seconds after which a wait for a credit, a queue or the device is no longer mere load.
+/// Seconds after which a wait for a credit, a queue, the device or LNet is no longer mere load.
 const STALL: i64 = 5;
 /// Connections lost in a row that are no longer chance.
 const FLAPPING: i64 = 3;
@@ -97,6 +97,12 @@ fn stall(connection: &Record, interfaces: &[Record]) -> Option<Finding> {
             soon,
             "a send to complete".into(),
             "check that the peer is running, then the link and packet loss",
+        ),
+        "finalize" => (
+            "stalled-finalize",
+            soon,
+            "LNet on this node to take it back".into(),
+            "look on this node for an lnetctl or lctl that has not returned",
         ),
         answer => {
             ("stalled-answer", half, format!("its {answer}"), "check the peer's load and its log")

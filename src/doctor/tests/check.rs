@@ -27,19 +27,20 @@ fn read(name: &str) -> String {
 
 #[test]
 fn the_options_are_the_modules() {
-    let header = read("../../../bindings/options.h");
-    let mut declared = json!({"tos": -1});
-    for line in header.lines().filter_map(|line| line.trim().strip_prefix("X(")) {
-        let [name, kind, default] = line.split(", ").take(3).collect::<Vec<_>>()[..] else {
-            panic!("{line}")
+    macro_rules! list {
+        ($($name:ident: $type:ident = $default:literal, $mode:literal, $text:literal;)*) => {
+            [$((stringify!($name), stringify!($type), $default),)* ("ipif_name", "charp", 0)]
         };
+    }
+    let mut declared = json!({});
+    for (name, kind, default) in proto::with_options!(list) {
         let loads =
             |value| with_options("rust", &format!("{name}={value}"))["findings"].to_string();
         assert_eq!(loads("-1").contains("does not load"), kind == "uint", "{name}");
         assert_eq!(loads("ib1").contains("does not load"), kind != "charp", "{name}");
         assert!(!loads("1").contains("misspelt"), "{name}");
         if kind != "charp" {
-            declared[name] = default.parse::<i32>().unwrap().into();
+            declared[name] = default.into();
         }
     }
     assert_eq!(with_options("rust", "")["interfaces"][0]["options"], declared);

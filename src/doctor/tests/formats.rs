@@ -157,6 +157,15 @@ fn our_failed_requests() {
 }
 
 #[test]
+fn a_general_error_of_a_region_may_be_a_refusal() {
+    for (verb, refusal) in [(Verb::Register, true), (Verb::Invalidate, true), (Verb::Send, false)] {
+        let cause = Cause::Completion(Failure { verb, status: WcStatus::GENERAL_ERR, vendor: 0 });
+        let inferred = explain(lost(cause, ""))[0]["inferred"].to_string();
+        assert_eq!(inferred.contains("bnxt_re"), refusal, "{verb}");
+    }
+}
+
+#[test]
 fn our_other_causes() {
     let settings = Settings {
         depth: 8,
@@ -181,6 +190,7 @@ fn our_other_causes() {
         (late(Wait::Resources), "timeout", "queue space"),
         (late(Wait::Completion), "timeout", "a send to complete"),
         (late(Wait::Answer(Kind::PutAck)), "timeout", "its PUT_ACK"),
+        (late(Wait::Finalize), "timeout", "50 s for LNet on this node to take it back"),
         (
             Cause::Unreachable(Stage::Address, Errno::ETIMEDOUT),
             "unreachable",
@@ -222,6 +232,25 @@ fn our_refusals_are_grouped_whatever_the_port() {
             {"summary": "~which is the limit"},
         ]),
     );
+}
+
+#[test]
+fn each_pool_that_cannot_grow_is_a_finding_of_its_own() {
+    let pools = ["memory regions", "scatterlists", "bounce buffers"];
+    let log = pools.map(|pool| {
+        format!("ko2iblnd: cannot make more {pool} (ENOMEM); transfers will take turns\n")
+    });
+    let findings = pools.map(
+        |pool| json!({"kind": "resources", "summary": format!("~pool of {pool}"), "count": 2}),
+    );
+    assert_has(&explain(log.concat().repeat(2)), json!(findings));
+}
+
+#[test]
+fn pages_that_are_kept_are_reported() {
+    let log =
+        "ko2iblnd: the device may still be able to write to a message's pages, so they are kept\n";
+    assert_has(&explain(log), json!([{"kind": "resources", "inferred": "~refused to destroy"}]));
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn symptoms_are_pointed_out() {
             "0 ours, 8 its",
         ),
         ("connections", "peer=a waiting_for=completion waited=9", "stalled-send", "9 s"),
+        ("connections", "peer=a waiting_for=finalize waited=5", "stalled-finalize", "lnetctl"),
         ("connections", "peer=a waiting_for=GET_DONE waited=25", "stalled-answer", "GET_DONE"),
         ("pools", "address=a partition=1 failing=1", "pool-exhausted", "partition 1"),
         ("counters", "dropped 2", "bug", "2 messages"),

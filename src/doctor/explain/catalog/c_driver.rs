@@ -7,7 +7,7 @@ use super::{
     Meaning::{Failed, Problem as Is, Skipped},
     Problem, Table, COMPLETION, FAILED,
 };
-use crate::explain::completion::{RECEIVE, SEND, WRITE};
+use crate::explain::completion::{FAST_REGISTRATION, RECEIVE, SEND, WRITE};
 
 pub(in crate::explain) const REPORTER: &str = "ko2iblnd (C)";
 /// Makes the driver print its failed completions and connection events.
@@ -19,7 +19,7 @@ pub(super) const TABLE: Table = &[
 
     ("Rx from {peer} failed: {status:d}", Failed(Some(RECEIVE))),
     ("Tx -> {peer} cookie {_} sending {_:d} waiting {_:d}: failed {status:d}", Failed(Some(SEND))),
-    ("FastReg failed: {status:d}", Failed(Some("fast registration"))),
+    ("FastReg failed: {status:d}", Failed(Some(FAST_REGISTRATION))),
     ("RDMA (tx: {_:w}) failed: {status:d}", Failed(Some(WRITE))),
     ("returned invalid wr_id, opcode {_:d}, status: {status:d}, vendor_err: {vendor_decimal:d}, conn: {peer} ", FAILED),
     ("{peer}: Async QP event type {event:d}", Is(&QP_EVENT)),

@@ -8,7 +8,7 @@ use super::{
     Meaning::{Cause, Failed, Problem as Is, Reason, Recovered},
     Problem, Table, FAILED,
 };
-use crate::explain::completion::{RECEIVE, REGISTRATION, SEND, WRITE};
+use crate::explain::completion::{INVALIDATION, RECEIVE, REGISTRATION, SEND, WRITE};
 
 pub(in crate::explain) const REPORTER: &str = "ko2iblnd (Rust)";
 
@@ -25,6 +25,9 @@ pub(super) const TABLE: Table = &[
     ("{local} is leaving RDMA device {device}", Is(&DEVICE_LEFT)),
     ("the device cannot make queues for depth {wanted:d}; using {depth:d} with {peer}", Is(&DEPTH_REDUCED)),
     ("cannot make more memory regions", Is(&NO_REGIONS)),
+    ("cannot make more scatterlists", Is(&NO_SCATTERLISTS)),
+    ("cannot make more bounce buffers", Is(&NO_BOUNCE_BUFFERS)),
+    ("the device may still be able to write to a message's pages", Is(&PAGES_KEPT)),
     ("cannot listen on {local} of {interface}: ", Reason(&NO_LISTENER)),
     ("ko2iblnd: {option}={value:d} is invalid: it must be ", Reason(&BAD_OPTION)),
 ];
@@ -36,12 +39,13 @@ pub(super) const CAUSES: Table = &[
     ("send failed with {_} (status {status:d}, vendor code {vendor:x})", Failed(Some(SEND))),
     ("RDMA write failed with {_} (status {status:d}, vendor code {vendor:x})", Failed(Some(WRITE))),
     ("registration failed with {_} (status {status:d}, vendor code {vendor:x})", Failed(Some(REGISTRATION))),
-    ("invalidation failed with {_} (status {status:d}, vendor code {vendor:x})", Failed(Some("invalidation"))),
+    ("invalidation failed with {_} (status {status:d}, vendor code {vendor:x})", Failed(Some(INVALIDATION))),
     ("a work request failed with {_} (status {status:d}, vendor code {vendor:x})", FAILED),
     ("it refused the connection: ", Reason(&REFUSED_THERE)),
     ("nothing listens there", Is(&NOBODY_LISTENS)),
     ("timed out after {_seconds:d} s waiting for a credit (credits: {_credits:w})", Is(&STARVED)),
     ("timed out after {_seconds:d} s waiting for queue space or a memory region (credits: {_credits:w})", Is(&CONGESTED)),
+    ("timed out after {_seconds:d} s waiting for LNet on this node to take a message back (credits: {_credits:w})", Is(&NOT_FINALIZED)),
     ("timed out after {_seconds:d} s waiting for {awaited:w} (credits: {_credits:w})", Is(&TIMED_OUT)),
     ("address resolution ", Reason(&NO_ADDRESS)),
     ("route resolution ", Reason(&NO_ROUTE)),
@@ -53,6 +57,7 @@ pub(super) const TAIL: &str = " ({device}, QP {qp_decimal:d}";
 
 const COMPARE: &str =
     "run o2ib-doctor check on both nodes' options, and read the peer's kernel log";
+const FREE_MEMORY: &str = "run o2ib-doctor status, and check this node's free memory";
 
 pub(in crate::explain) const OTHER_CAUSE: Problem = problem(
     "connection",
@@ -88,7 +93,13 @@ const CONGESTED: Problem = problem(
     "timeout",
     "a message waited {_seconds} s for queue space or a memory region (credits: {_credits})",
     "earlier transfers are not finishing, or the pool of regions cannot grow",
-    "run o2ib-doctor status, and check this node's free memory",
+    FREE_MEMORY,
+);
+const NOT_FINALIZED: Problem = problem(
+    "timeout",
+    "a message waited {_seconds} s for LNet on this node to take it back",
+    "LNet slept while it finalized an earlier message, as it can during a change of configuration",
+    "look on this node for an lnetctl or lctl that has not returned",
 );
 const TIMED_OUT: Problem = problem(
     "timeout",
@@ -129,6 +140,24 @@ const NO_REGIONS: Problem = problem(
     "the pool of memory regions could not grow",
     "memory is short, or the device has no regions left; transfers take turns meanwhile",
     "run o2ib-doctor status and `rdma resource`, and check this node's free memory",
+);
+const NO_SCATTERLISTS: Problem = problem(
+    "resources",
+    "the pool of scatterlists could not grow",
+    "memory is short; transfers take turns meanwhile",
+    FREE_MEMORY,
+);
+const NO_BOUNCE_BUFFERS: Problem = problem(
+    "resources",
+    "the pool of bounce buffers could not grow",
+    "memory is short; a receive into a buffer with gaps waits for one, and may time out",
+    FREE_MEMORY,
+);
+const PAGES_KEPT: Problem = problem(
+    "resources",
+    "a message's pages are kept for ever",
+    "the device refused to destroy a region that is open to a peer, so LNet never gets the message back",
+    "look for the device's own errors in this log; only a reboot frees the pages",
 );
 const NO_LISTENER: Problem = problem(
     "link",
