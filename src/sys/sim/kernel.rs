@@ -361,6 +361,13 @@ pub fn wake<T>(object: &T) {
     });
 }
 
+/// Lets one of them run.
+pub(super) fn wake_one<T>(object: &T) {
+    let address = ptr::from_ref(object).addr();
+    let wake = |task: &mut Task| task.blocked.take_if(|blocked| blocked.address == address);
+    with(|state| state.tasks.iter_mut().find_map(wake));
+}
+
 fn suspend(blocked: Option<Blocked>) {
     // SAFETY: A yielder lives on its coroutine's stack for as long as the task does, and
     // `Kernel::step` makes it current only while that task runs.

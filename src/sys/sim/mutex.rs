@@ -67,7 +67,7 @@ impl<T> Drop for MutexGuard<'_, T> {
                 self.mutex.polled.store(held.remove(index).polled);
             }
         });
-        kernel::wake(self.mutex);
+        kernel::wake_one(self.mutex);
     }
 }
 

@@ -159,7 +159,7 @@ impl End {
 
     /// Readies the queue pair for the parameters in a CONNACK.
     fn connect(&mut self, acceptance: &[u8]) {
-        self.ops().id.credits.borrow_mut().agree(acceptance);
+        self.ops().id.credits.borrow_mut().read(acceptance);
         self.queue_pair().borrow_mut().connect();
     }
 
@@ -280,6 +280,7 @@ impl End {
             match work {
                 ConnWork::Resolve(_) => {}
                 ConnWork::Established(agreement) => {
+                    self.ops().id.credits.borrow().check_agreement();
                     assert_eq!(self.agreement.replace(agreement), None, "established twice");
                 }
                 ConnWork::Flush => self.tear_down(),

@@ -48,6 +48,7 @@ pub fn measure(clients: usize, operations: usize) -> Costs {
     let config = Config { invites: true, profile: Profile::MLX5, ..Config::depth(8) };
     let mut cluster = Cluster::new(0, &vec![Software::Rust(config); 1 + clients]);
     cluster.event_limit = u32::MAX;
+    cluster.hurry();
     (0..=clients).for_each(|node| cluster.set_layout(node, Layout::Pages(0)));
     let ends = 2.0 * clients as f64;
     let bytes_at_start = total(&cluster, clients, |stats| stats.allocated_bytes);

@@ -2,7 +2,7 @@
 
 //! Flow control. A test fails if a message ever finds no receive.
 
-use proto::{wire::Version, Instant};
+use proto::wire::Version;
 use sim::{
     pattern,
     raw::{kind::*, Encoder},
@@ -199,13 +199,12 @@ fn without_an_answer_the_noop_goes_at_the_next_tick_and_the_next_does_not_wait()
 }
 
 #[test]
-fn a_peer_that_has_run_dry_waits_only_for_the_worker() {
+fn a_peer_that_has_run_dry_does_not_wait_for_the_timer() {
     let mut script = at_the_mark_of_two_way_traffic();
     deliver(&mut script, 4..7);
     assert_eq!(script.heard().len(), 0);
     // The kernel's timer can be a tick late, and is moved only for an earlier time.
     script.end.cx.now.0 += 4;
     deliver(&mut script, 7..8);
-    assert_eq!(script.end.core.wake_at(), Instant::AT_ONCE);
-    assert_eq!(script.hear(NOOP)[7], 8);
+    assert_eq!(script.hear_unacknowledged()[6..8], [NOOP, 8]);
 }

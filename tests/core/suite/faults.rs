@@ -47,15 +47,16 @@ fn one_region_at_each_end_is_enough() {
 
 #[test]
 fn fault_04_a_failed_mapping_fails_only_its_message_and_the_peer_is_told() {
-    let [local, remote] = [Health::LocalError, Health::RemoteError].map(|h| failed(Errno::EIO, h));
+    let both = |errno| [Health::LocalError, Health::RemoteError].map(|it| failed(errno, it));
+    let ([local, remote], [too_long, told]) = (both(Errno::EIO), both(Errno::EMSGSIZE));
     for (call, job, side, expected) in [
         (Call::Map, Job::put(8192), 0, [local, remote]),
         (Call::Map, Job::put(8192), 1, [remote, local]),
         (Call::Map, Job::get(8192), 0, [local, None]),
         (Call::Map, Job::get(8192), 1, [remote, local]),
         // A region that covers less than was asked.
-        (Call::Attach, Job::put(8192), 1, [remote, local]),
-        (Call::Attach, Job::get(8192), 0, [local, None]),
+        (Call::Attach, Job::put(8192), 1, [told, too_long]),
+        (Call::Attach, Job::get(8192), 0, [too_long, None]),
     ] {
         let mut pair = Pair::new(8);
         pair.end(side).ops().fail(call, 0);

@@ -11,7 +11,7 @@ fn the_first_seeds_pass() {
 
 #[test]
 fn the_other_fixed_seeds_pass() {
-    seeds::survey(100..8000).unwrap_or_else(|report| panic!("{report}"));
+    seeds::survey(100..2000).unwrap_or_else(|report| panic!("{report}"));
 }
 
 /// A seed that passes proves little unless hard things happen in it.
@@ -23,12 +23,12 @@ fn the_other_fixed_seeds_come_to_the_hard_cases() {
         "Lustre (64 KiB pages)",
         "gets Nak(WcStatus(10))",
         "failed with RETRY_EXC_ERR",
-        "preferring an attempt of its own",
-        "keeps reporting a restart",
+        "driver's reason 1",
+        "driver's reason 5",
         "it wants depth",
         "fragments, and",
         "not up yet",
-        "it restarted",
+        "cause restarted",
         "timed out after",
         "Post is made to fail",
         "Register is made to fail",

@@ -129,7 +129,9 @@ fn fault_01_a_new_region_is_recycled_until_its_key_wraps() {
         // A source of more than six pages gets a region.
         (0..130).for_each(|_| move_both_ways(&mut pair, 6 * profile.page + 424));
         let nic = pair.a.ops().nic();
-        assert_eq!((nic.registrations, nic.census()[2]), (260, 1), "{}", profile.name);
+        // Behind an IOMMU it is one segment, and needs none.
+        let expected = if profile.merges_pages { 130 } else { 260 };
+        assert_eq!((nic.registrations, nic.census()[2]), (expected, 1), "{}", profile.name);
     }
 }
 
@@ -149,8 +151,7 @@ fn fault_03_a_transfer_of_several_posts_registers_once() {
     }
     script.end.check_idle();
     let nic = script.end.ops().nic();
-    let regions = nic.census()[2];
-    assert_eq!((nic.registrations, nic.invalidations), (8, 8 - regions));
+    assert_eq!((nic.registrations, nic.invalidations), (8, 8 - nic.valid_mrs()));
 }
 
 #[test]

@@ -26,8 +26,17 @@ pub(crate) struct CreditAudit {
 
 impl CreditAudit {
     pub(crate) fn agree(&mut self, acceptance: &[u8]) {
+        self.read(acceptance);
+        self.check_agreement();
+    }
+
+    /// Takes the parameters of a CONNACK that the end may yet refuse.
+    pub(crate) fn read(&mut self, acceptance: &[u8]) {
         self.depth = field(acceptance, 48, 2) as i64;
         self.noops_cost = field(acceptance, 4, 2) == 0x11;
+    }
+
+    pub(crate) fn check_agreement(&self) {
         require!(
             !self.noops_cost || self.depth == 8,
             "agreed to version 1 at a depth other than 8"

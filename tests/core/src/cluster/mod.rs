@@ -174,6 +174,11 @@ impl Cluster {
         self.net.now
     }
 
+    /// Leaves no node slower than the others.
+    pub fn hurry(&mut self) {
+        self.net.hurry();
+    }
+
     /// Gives all further buffers of `node` one shape.
     pub fn set_layout(&mut self, node: usize, layout: Layout) {
         self.nodes[node].host.layout = Some(layout);

@@ -145,6 +145,11 @@ impl Net {
         }
     }
 
+    /// Makes every machine as fast as any can be.
+    pub(super) fn hurry(&mut self) {
+        self.machines.iter_mut().for_each(|machine| machine.pace = [2; ACTIVITIES]);
+    }
+
     /// The time as the nodes read it.
     pub(crate) fn clock(&self) -> Instant {
         Instant(CONTEXT.now.0 + self.now / 1000)

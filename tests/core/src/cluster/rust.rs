@@ -162,7 +162,9 @@ impl Driver for RustNode {
 
     fn poll(&mut self, env: &mut Env<'_>, id: SocketId, queue: Queue) {
         let state = self.platform.ids.borrow().get(&id).cloned();
-        let state = state.expect("a QP outlived its CM id");
+        let Some(state) = state else {
+            return require!(env.net.sockets[id].queue_pair.is_none(), "a QP outlived its CM id");
+        };
         _ = (0..env.net.rng.pick(&[1, 1, 4, 200])).all(|_| state.complete(queue));
     }
 

@@ -40,8 +40,10 @@ fn allocate_pooled() -> Result {
 /// A scatterlist, or a bounce buffer. The [`Mapping`](super::Mapping) has what is in it.
 pub struct Pooled(());
 
+pub(super) type Watcher = Rc<dyn Fn()>;
+
 /// Unregisters its handler when it is dropped.
-pub struct Watch(SendWrapper<(Rc<Platform>, Rc<dyn Fn()>)>);
+pub struct Watch(SendWrapper<(Rc<Platform>, Watcher)>);
 
 impl Drop for Watch {
     fn drop(&mut self) {
@@ -84,7 +86,7 @@ impl Verbs for SimVerbs {
     fn watch(handler: impl NetdevHandler) -> Result<Watch> {
         allocate()?;
         let platform = current().expect("it runs on a platform");
-        let notify: Rc<dyn Fn()> = Rc::new(move || handler.netdev_changed());
+        let notify: Watcher = Rc::new(move || handler.netdev_changed());
         platform.watchers.borrow_mut().push(notify.clone());
         Ok(Watch(SendWrapper::new((platform, notify))))
     }

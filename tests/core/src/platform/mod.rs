@@ -172,7 +172,7 @@ pub struct Platform {
     /// Deliveries that the upper layer keeps for later.
     pub(crate) parked: RefCell<Vec<driver::Arrival<Rx<SimUlp>>>>,
     listeners: RefCell<Vec<Rc<cm::ListenerState>>>,
-    watchers: RefCell<Vec<Rc<dyn Fn()>>>,
+    watchers: RefCell<Vec<device::Watcher>>,
     /// How many tasks may bind ports below 1024.
     privileged: RefCell<u32>,
     options: RefCell<Vec<i32>>,

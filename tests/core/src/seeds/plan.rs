@@ -36,13 +36,15 @@ const STRAYS: [CmEvent<'static>; 12] = [
 fn lustre(rng: &mut Rng) -> Setup {
     let release = rng.pick(&Release::ALL);
     let depth = if release.takes_any_depth() { rng.pick(&[8, 8, 32, 128]) } else { 8 };
+    // The model does not shrink its queues.
+    let large: Vec<_> = Profile::ALL.into_iter().filter(|it| it.limits.max_qp_wr > 4000).collect();
     Setup {
         release,
         depth,
         high_water: rng.pick(&[depth / 2, depth - 1]),
         conns_per_peer: rng.pick(&[1, 1, 4]),
         checksum: rng.one_in(8),
-        profile: rng.pick(&Profile::ALL),
+        profile: rng.pick(&large),
     }
 }
 

@@ -162,6 +162,11 @@ impl Nic {
         self.regions.get_mut(key as usize >> 8)?.as_mut()
     }
 
+    /// How many regions are registered.
+    pub fn valid_mrs(&self) -> usize {
+        self.regions.iter().flatten().filter(|region| region.valid.is_some()).count()
+    }
+
     /// The state of a region, as of the last request that has run.
     pub fn state(&self, key: u32) -> Option<MrState> {
         let region = self.regions.get(key as usize >> 8)?.as_ref()?;
