@@ -18,12 +18,12 @@ impl<T> Box<T> {
         Ok(Self::new_uninit()?.write(value))
     }
 
-/// Makes room for a value, on `node` if that has any.
-pub fn new_uninit_on(node: NumaNode) -> Result<Box<MaybeUninit<T>>> {
-    backend::new_box(node.0).map(Box).ok_or(ENOMEM)
-}
+    /// Makes room for a value, on `node` if that has any.
+    pub fn new_uninit_on(node: NumaNode) -> Result<Box<MaybeUninit<T>>> {
+        backend::new_box(node.0).map(Box).ok_or(ENOMEM)
+    }
 
-/// Makes room for a value.
+    /// Makes room for a value.
     pub fn new_uninit() -> Result<Box<MaybeUninit<T>>> {
         Self::new_uninit_on(NumaNode::default())
     }

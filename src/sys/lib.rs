@@ -20,11 +20,11 @@ mod arc;
 mod boxed;
 mod deferred_drop;
 pub mod error;
-mod owner;
 pub mod log;
 mod map;
 mod mutex;
 mod numa;
+mod owner;
 mod stack;
 mod vec;
 mod work;
@@ -45,13 +45,13 @@ pub use backend::{
 };
 pub use boxed::Box;
 pub use deferred_drop::DeferredDrop;
-pub use owner::{Owner, Ref};
 pub use map::Map;
 pub use mutex::{Mutex, MutexGuard};
+pub use numa::NumaNode;
+pub use owner::{Owner, Ref};
+pub use stack::{Linked, Stack};
 pub use vec::Vec;
 pub use work::QueueKind;
-pub use numa::NumaNode;
-pub use stack::{Linked, Stack};
 
 /// What nearly every file needs.
 pub mod prelude {

@@ -18,30 +18,32 @@ impl<T> Vec<T> {
     /// An empty one with room for exactly `capacity` elements.
     pub fn with_capacity(capacity: usize) -> Result<Self> {
         Self::with_capacity_on(capacity, NumaNode::default())
-}
+    }
 
-/// The same, on `node` if that has the memory.
-pub fn with_capacity_on(capacity: usize, node: NumaNode) -> Result<Self> {
-    backend::new_vec(capacity, backend::GFP_KERNEL, node.0).map(Self).ok_or(ENOMEM)
-}
+    /// The same, on `node` if that has the memory.
+    pub fn with_capacity_on(capacity: usize, node: NumaNode) -> Result<Self> {
+        backend::new_vec(capacity, backend::GFP_KERNEL, node.0).map(Self).ok_or(ENOMEM)
+    }
 
-/// The same, without waiting for memory to be reclaimed.
-pub fn with_capacity_nowait(capacity: usize) -> Result<Self> {
-    backend::new_vec(capacity, backend::GFP_NOWAIT, NumaNode::default().0).map(Self).ok_or(ENOMEM)
-}
+    /// The same, without waiting for memory to be reclaimed.
+    pub fn with_capacity_nowait(capacity: usize) -> Result<Self> {
+        backend::new_vec(capacity, backend::GFP_NOWAIT, NumaNode::default().0)
+            .map(Self)
+            .ok_or(ENOMEM)
+    }
 
-/// One of `len` elements, made in order.
-pub fn from_fn(len: usize, element: impl FnMut() -> Result<T>) -> Result<Self> {
-    Self::with_capacity(len)?.filled(len, element)
-}
+    /// One of `len` elements, made in order.
+    pub fn from_fn(len: usize, element: impl FnMut() -> Result<T>) -> Result<Self> {
+        Self::with_capacity(len)?.filled(len, element)
+    }
 
-/// Appends `count` elements, for which there must be room.
-pub fn filled(mut self, count: usize, mut element: impl FnMut() -> Result<T>) -> Result<Self> {
-    (0..count).try_for_each(|_| self.push_within_capacity(element()?))?;
-    Ok(self)
-}
+    /// Appends `count` elements, for which there must be room.
+    pub fn filled(mut self, count: usize, mut element: impl FnMut() -> Result<T>) -> Result<Self> {
+        (0..count).try_for_each(|_| self.push_within_capacity(element()?))?;
+        Ok(self)
+    }
 
-/// Makes room for so many more elements.
+    /// Makes room for so many more elements.
     pub fn reserve(&mut self, additional: usize) -> Result {
         self.0.reserve(additional, backend::GFP_KERNEL).map_err(|_| ENOMEM)
     }
