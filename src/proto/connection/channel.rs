@@ -89,18 +89,39 @@ pub(super) struct Channel<F: ConnOps> {
 /// starts, and one of each whose last chain is in flight.
 const TRANSFERS_PER_CREDIT: usize = 4;
 
+/// A channel's memory. It is allocated before any receive is posted, since from then on polling
+/// takes the connection's lock.
+pub(super) struct Tables<F: ConnOps> {
+    transfers: Slab<Transfer<F::Message>, F::Storage>,
+    deliveries: Queue<Delivery, F::Storage>,
+    chains: Queue<Chain, F::Storage>,
+}
+
+impl<F: ConnOps> Tables<F> {
+    pub(super) fn new(
+        sizes: &QueueSizes,
+        node: <F::Storage as Storage>::Node,
+    ) -> Result<Self, NoMemory> {
+        let depth = usize::from(sizes.depth);
+        let mut transfers = Slab::default();
+        transfers.grow(Slots::new(depth.saturating_mul(TRANSFERS_PER_CREDIT), node)?);
+        Ok(Self {
+            transfers,
+            deliveries: Queue::with_capacity(depth, node)?,
+            chains: Queue::with_capacity(sizes.requests().into(), node)?,
+        })
+    }
+}
+
 impl<F: ConnOps> Channel<F> {
     pub(super) fn new(
         agreement: Agreement,
         sizes: QueueSizes,
+        Tables { transfers, deliveries, chains }: Tables<F>,
         settings: &Settings,
-        node: <F::Storage as Storage>::Node,
         cx: &Context,
-    ) -> Result<Self, NoMemory> {
-        let depth = usize::from(agreement.params.depth);
-        let mut transfers = Slab::default();
-        transfers.grow(Slots::new(depth.saturating_mul(TRANSFERS_PER_CREDIT), node)?);
-        Ok(Self {
+    ) -> Self {
+        Self {
             agreement,
             credits: Credits::new(&agreement.params, settings),
             max_sge: sizes.max_sge,
@@ -110,8 +131,8 @@ impl<F: ConnOps> Channel<F> {
             closing: List::default(),
             sent: List::default(),
             received: List::default(),
-            deliveries: Queue::with_capacity(depth, node)?,
-            chains: Queue::with_capacity(sizes.requests().into(), node)?,
+            deliveries,
+            chains,
             free_requests: sizes.requests(),
             free_sends: sizes.sends,
             last_sent: cx.now,
@@ -120,7 +141,7 @@ impl<F: ConnOps> Channel<F> {
             retry_at: Instant::NEVER,
             backoff: 1,
             flushing: false,
-        })
+        }
     }
 
     /// Takes one of our messages.

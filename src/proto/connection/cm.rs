@@ -4,7 +4,7 @@
 
 use super::{
     attempt::{Attempt, Connecting, Side, RESOLVE_LIMIT},
-    channel::Channel,
+    channel::{Channel, Tables},
     ConnWork, Connection, Context, Phase,
 };
 use crate::{
@@ -180,6 +180,7 @@ impl<F: ConnOps> Connection<F> {
         self.ops.alloc_buffers(&sizes)?;
         self.early = Queue::with_capacity(sizes.receives().into(), self.ops.node())
             .map_err(|_| Errno::ENOMEM)?;
+        self.tables = Some(Tables::new(&sizes, self.ops.node()).map_err(|_| Errno::ENOMEM)?);
         (0..sizes.receives()).try_for_each(|buffer| self.ops.post_receive(BufferId(buffer)))?;
         Ok(sizes)
     }
@@ -200,12 +201,8 @@ impl<F: ConnOps> Connection<F> {
                 attempt.offer.agree(answer, self.local, self.peer).map_err(Cause::Protocol)?
             }
         };
-        let channel = self
-            .sizes
-            .and_then(|sizes| {
-                Channel::new(agreement, sizes, &self.settings, self.ops.node(), cx).ok()
-            })
-            .ok_or(Cause::Local("completing a connection", Errno::ENOMEM))?;
+        let (sizes, tables) = self.sizes.zip(self.tables.take()).ok_or(Cause::INCONSISTENT)?;
+        let channel = Channel::new(agreement, sizes, tables, &self.settings, cx);
         self.alarm = channel.check_deadlines(cx)?;
         self.channel = Some(channel);
         self.phase = Phase::Established;

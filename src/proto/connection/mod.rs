@@ -24,7 +24,7 @@ pub use delivery::{Delivery, RxToken};
 pub use transfer::{Outgoing, TransferKind};
 
 use attempt::Connecting;
-use channel::Channel;
+use channel::{Channel, Tables};
 
 use crate::{
     handshake::{Agreement, ConnParams},
@@ -111,6 +111,8 @@ pub struct Connection<F: ConnOps> {
     sizes: Option<QueueSizes>,
     /// Receives that overtook the handshake.
     early: Queue<BufferId, F::Storage>,
+    /// From the making of the queues until the channel takes them.
+    tables: Option<Tables<F>>,
     channel: Option<Channel<F>>,
 }
 
@@ -128,6 +130,7 @@ impl<F: ConnOps> Connection<F> {
             flushed: 0,
             sizes: None,
             early: Queue::default(),
+            tables: None,
             channel: None,
         }
     }
