@@ -60,6 +60,8 @@ pub(crate) struct DevInner<U: Upcalls> {
     /// The binding must be given up. Set by handlers that cannot wait for that.
     unbind: AtomicFlag,
     dev_work: Work<Self>,
+    /// Held throughout `dev_work`, which can have a listener that `state` does not.
+    working: Mutex<()>,
 }
 
 impl<U: Upcalls> Dev<U> {
@@ -75,6 +77,7 @@ impl<U: Upcalls> Dev<U> {
             link: LinkState::new(),
             state: new_mutex!(state)?,
             unbind: AtomicFlag::new(false),
+            working: new_mutex!(())?,
         })?);
         // Before binding, since it takes RTNL.
         let watch = U::Verbs::watch(dev.clone())?;
@@ -154,6 +157,8 @@ impl<U: Upcalls> Dev<U> {
         // The binding goes first: the watch takes RTNL, whose holder may be removing the device.
         binding.into_iter().for_each(Binding::shutdown);
         drop(watch);
+        // The port must be free for the next NI.
+        drop(self.working.lock());
     }
 
     /// Whether the address is on another device now, as after a bond's failover.
@@ -191,6 +196,7 @@ impl<U: Upcalls> Dev<U> {
     }
 
     fn dev_work(&self) {
+        let _working = self.working.lock();
         if self.state.lock().watch.is_none() {
             return;
         }

@@ -8,8 +8,8 @@
 //!
 //! # Lock order
 //!
-//! The list of devices; the CM's handler mutexes; a device, or a bucket of peers; a connection; a
-//! pool, an address, a list of NIs, or a count of accepted connections.
+//! The list of devices; that of `dev_work`; the CM's handler mutexes; a device, or a bucket of
+//! peers; a connection; a pool, an address, a list of NIs, or a count of accepted connections.
 
 #![cfg_attr(feature = "cargo", no_std)]
 #![forbid(unsafe_code)]
