@@ -271,7 +271,6 @@ impl<U: Upcalls> Ni<U> {
     /// Closes the connections of `nid`, which may be the wildcard. Returns whether there were any.
     pub fn disconnect(&self, nid: Nid, cause: Cause) -> bool {
         let mut found = false;
-        // A loop: folding these iterators gives a symbol that is too long for the kernel.
         for conn in self.peers.conns() {
             if [Nid::ANY, conn.info.peer].contains(&nid) {
                 conn.close(cause);

@@ -44,6 +44,11 @@ impl<N: ConnOwner> Bucket<N> {
         forgotten.and_then(|nid| self.0.remove(&nid));
     }
 
+    fn newest_before(&self, serial: u64) -> Option<Conn<N>> {
+        let conns = self.all().flat_map(|(_, peer)| peer.connections());
+        conns.filter(|conn| conn.info.serial < serial).max_by_key(|conn| conn.info.serial).cloned()
+    }
+
     pub(crate) fn all(&self) -> impl Iterator<Item = (&Nid, &Peer<N>)> {
         self.0.iter()
     }
@@ -66,24 +71,33 @@ impl<N: ConnOwner> Peers<N> {
 
     /// Every connection that is there throughout, newest first within a bucket. No bucket is locked
     /// between them, so whoever waits for a connection holds up no sender.
-    pub(crate) fn conns(&self) -> impl Iterator<Item = Conn<N>> + '_ {
-        self.buckets().flat_map(|bucket| {
-            let older_than = move |serial| {
-                let bucket = bucket.lock();
-                let conns = bucket.all().flat_map(|(_, peer)| peer.connections());
-                conns
-                    .filter(|conn| conn.info.serial < serial)
-                    .max_by_key(|conn| conn.info.serial)
-                    .cloned()
-            };
-            let mut serial = u64::MAX;
-            core::iter::from_fn(move || {
-                older_than(serial).inspect(|conn| serial = conn.info.serial)
-            })
-        })
+    pub(crate) fn conns(&self) -> Conns<'_, N> {
+        Conns { buckets: &self.0, serial: u64::MAX }
     }
 
     pub(crate) fn buckets(&self) -> impl Iterator<Item = &Mutex<Bucket<N>>> {
         self.0.iter()
+    }
+}
+
+/// See [`Peers::conns`]. Made of adapters, it would give symbols that are too long for the kernel.
+pub(crate) struct Conns<'a, N: ConnOwner> {
+    buckets: &'a [Mutex<Bucket<N>>],
+    /// That of the last connection from the first of `buckets`.
+    serial: u64,
+}
+
+impl<N: ConnOwner> Iterator for Conns<'_, N> {
+    type Item = Conn<N>;
+
+    fn next(&mut self) -> Option<Conn<N>> {
+        loop {
+            let (bucket, rest) = self.buckets.split_first()?;
+            if let Some(conn) = bucket.lock().newest_before(self.serial) {
+                self.serial = conn.info.serial;
+                return Some(conn);
+            }
+            (self.buckets, self.serial) = (rest, u64::MAX);
+        }
     }
 }
