@@ -119,9 +119,11 @@ impl<R: Send> LnetNi<R> {
         }
     }
 
-    fn state(&self) -> bindings::lnet_ni_state {
+    /// Whether LNet has started it, and has not begun to delete it.
+    pub(super) fn is_active(&self) -> bool {
         // SAFETY: The interface is alive. This is C's `READ_ONCE`.
-        unsafe { (&raw const (*self.as_raw()).ni_state).read_volatile() }
+        let state = unsafe { (&raw const (*self.as_raw()).ni_state).read_volatile() };
+        state == bindings::LNET_NI_STATE_ACTIVE
     }
 
     pub(crate) fn hold_if_active(&self) -> Option<Held<'_, R>> {
@@ -129,7 +131,7 @@ impl<R: Send> LnetNi<R> {
         // SAFETY: The interface is alive. Its state and its references change under this lock.
         let held = unsafe {
             let cpt = bindings::c_lnet_net_lock_current();
-            let active = self.state() == bindings::LNET_NI_STATE_ACTIVE;
+            let active = self.is_active();
             if active {
                 bindings::c_lnet_ni_addref_locked(ni, cpt);
             }
@@ -159,19 +161,37 @@ impl<R: Send> LnetNi<R> {
 
     /// Steers LNet away from this interface, or back to it, and tells its peers.
     pub(crate) fn set_link_down(&self, down: bool) {
-        // SAFETY: The interface is alive.
-        let was = unsafe { bindings::c_lnet_set_link_fatal_state(self.as_raw(), down.into()) };
-        // Up to 2.17.0, LNet would go on showing it as down, to peers too (LU-20093). One in poor
-        // health is left to LNet's recovery.
-        // SAFETY: The interface is alive, and its status changes under its own lock.
-        unsafe {
-            if was != 0 && !down && bindings::c_lnet_ni_has_full_health(self.as_raw()) {
-                bindings::c_lnet_ni_set_status_up(self.as_raw());
-            }
+        let ni = self.as_raw();
+        // The status lies in the ping buffer. When LNet replaces that, it updates only the pointers
+        // of published interfaces.
+        if !self.is_published() {
+            // SAFETY: The interface is alive.
+            return unsafe { bindings::c_lnet_ni_set_fatal_error(ni, down) };
         }
-        if (was != 0) != down && self.state() == bindings::LNET_NI_STATE_ACTIVE {
+        // SAFETY: The interface is alive, and published.
+        let was_down = unsafe { bindings::c_lnet_set_link_fatal_state(ni, down.into()) } != 0;
+        if was_down && !down {
+            self.set_status_up();
+        }
+        if was_down != down && self.is_active() {
             // SAFETY: LNet is running, since it has an active interface.
             unsafe { bindings::c_lnet_mark_ping_buffer_for_update() };
+        }
+    }
+
+    /// Up to 2.17.0, LNet would go on showing it as down, to peers too (LU-20093). One in poor
+    /// health is left to LNet's recovery.
+    fn set_status_up(&self) {
+        let ni = self.as_raw();
+        // SAFETY: The interface is alive. Under this lock it stays published, and so its status
+        // stays in the current ping buffer.
+        unsafe {
+            let cpt = bindings::c_lnet_net_lock_current();
+            let published = self.is_active() && bindings::c_lnet_net_is_listed(ni);
+            if published && bindings::c_lnet_ni_has_full_health(ni) {
+                bindings::c_lnet_ni_set_status_up(ni);
+            }
+            bindings::c_lnet_net_unlock(cpt);
         }
     }
 

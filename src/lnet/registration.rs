@@ -78,6 +78,7 @@ impl<T: Lnd> Registration<T> {
             lnd_ctl: Some(control::<T>),
             lnd_send: Some(lnd_send::<T>),
             lnd_recv: Some(lnd_recv::<T>),
+            lnd_eager_recv: Some(eager_recv::<T>),
             lnd_get_dev_prio: Some(device_priority::<T>),
             #[cfg(have_lnd_get_timeout)]
             lnd_get_timeout: Some(timeout::<T>),
@@ -214,6 +215,27 @@ unsafe extern "C" fn lnd_recv<T: Lnd>(
     let receive = unsafe { Box::from_raw(private.cast()) };
     T::lnd_recv(receive, message);
     0
+}
+
+/// LNet is about to park a message. It empties its lazy portals only once, as it begins to delete an
+/// interface, and would wait without limit for a message that came later.
+///
+/// # Safety
+///
+/// See `startup`.
+unsafe extern "C" fn eager_recv<T: Lnd>(
+    ni: *mut bindings::lnet_ni,
+    _private: *mut c_void,
+    _message: *mut bindings::lnet_msg,
+    _new_private: *mut *mut c_void,
+) -> c_int {
+    let Some(ni) = NonNull::new(ni) else { return EINVAL.to_errno() };
+    // SAFETY: The message holds the interface, which is one of this LND's.
+    if unsafe { LnetNi::<T::Receive>::new(ni) }.is_active() {
+        0
+    } else {
+        ENODEV.to_errno()
+    }
 }
 
 /// # Safety
