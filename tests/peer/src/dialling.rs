@@ -8,7 +8,7 @@ use proto::{
     wire::{ByteOrder, Endpoint, Fragment, Operation},
     Nid,
 };
-use sim::raw::{kind, Pen};
+use sim::raw::{kind, Encoder};
 
 use crate::{
     job::{Job, MIB},
@@ -31,14 +31,14 @@ pub(crate) fn late_write(site: &Site, _: u16) {
 }
 
 pub(crate) fn fragments(site: &Site, count: u16) {
-    let link = site.offer(site.pen(), 8, count).unwrap();
+    let link = site.offer(site.encoder(), 8, count).unwrap();
     assert_eq!(link.fragments, count);
     mebibyte_each_way(link);
 }
 
 pub(crate) fn excessive_offers(site: &Site, _: u16) {
     for (depth, fragments, reason) in [(8, 258, Refusal::FRAGMENTS), (9, 256, Refusal::DEPTH)] {
-        let refusal = site.offer(site.pen(), depth, fragments).err();
+        let refusal = site.offer(site.encoder(), depth, fragments).err();
         assert_eq!(refusal, Some(Refusal { reason, depth: 8, fragments: 257 }));
     }
 }
@@ -49,26 +49,29 @@ fn patched(mut bytes: Vec<u8>, at: usize, patch: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn bad_requests(site: &Site, _: u16) {
-    let pen = site.pen();
-    let request = |pen: Pen, depth| pen.greeting(kind::CONNREQ, depth, 256, 4096);
+    let encoder = site.encoder();
+    let request = |encoder: Encoder, depth| encoder.private_data(kind::CONNREQ, depth, 256, 4096);
     let elsewhere = Endpoint { nid: Nid::o2ib(7, site.driver), incarnation: 0 };
     for (what, data) in [
         ("no data", Vec::new()),
-        ("short data", request(pen, 8)[..20].to_vec()),
-        ("another magic", patched(request(pen, 8), 0, b"\x00\x71\xce\xac")),
-        ("another version", request(Pen { version: 0x13, ..pen }, 8)),
-        ("another message", patched(request(pen, 8), 6, &[kind::CONNACK])),
-        ("depth 0", request(pen, 0)),
-        ("another NID", request(Pen { target: elsewhere, ..pen }, 8)),
+        ("short data", request(encoder, 8)[..20].to_vec()),
+        ("another magic", patched(request(encoder, 8), 0, b"\x00\x71\xce\xac")),
+        ("another version", request(Encoder { version: 0x13, ..encoder }, 8)),
+        ("another message", patched(request(encoder, 8), 6, &[kind::CONNACK])),
+        ("depth 0", request(encoder, 0)),
+        ("another NID", request(Encoder { target: elsewhere, ..encoder }, 8)),
     ] {
-        let reason = site.request(pen, &data, 0).err().map(|refusal| refusal.reason);
+        let reason = site.request(encoder, &data, 0).err().map(|refusal| refusal.reason);
         assert_eq!(reason, Some(Refusal::FATAL), "{what}");
     }
 }
 
 pub(crate) fn foreign_requests(site: &Site, _: u16) {
-    for pen in [Pen { order: ByteOrder::Big, ..site.pen() }, Pen { version: V1, ..site.pen() }] {
-        mebibyte_each_way(site.offer(pen, 8, 256).unwrap());
+    for encoder in [
+        Encoder { order: ByteOrder::Big, ..site.encoder() },
+        Encoder { version: V1, ..site.encoder() },
+    ] {
+        mebibyte_each_way(site.offer(encoder, 8, 256).unwrap());
     }
 }
 
@@ -76,25 +79,25 @@ pub(crate) fn foreign_requests(site: &Site, _: u16) {
 pub(crate) fn bad_messages(site: &Site, rounds: u16) {
     type Case = fn(&mut Link) -> Vec<Vec<u8>>;
     let cases: [Case; 8] = [
-        |link| vec![link.pen.message(0xdf, &[])],
-        |link| vec![patched(ping(&link.pen), 8, &4000_u32.to_le_bytes())],
+        |link| vec![link.encoder.message(0xdf, &[])],
+        |link| vec![patched(ping(&link.encoder), 8, &4000_u32.to_le_bytes())],
         |link| {
             vec![get_request(
-                &link.pen,
+                &link.encoder,
                 Job::new(1, 8192),
-                &link.pen.descriptor(1, &[NOWHERE; 258]),
+                &link.encoder.descriptor(1, &[NOWHERE; 258]),
             )]
         },
-        |link| vec![link.pen.done(kind::GET_DONE, COOKIE, 0)],
+        |link| vec![link.encoder.done(kind::GET_DONE, COOKIE, 0)],
         |link| {
             let ack = link.put(Job::new(1, 8192));
-            vec![link.pen.done(kind::PUT_DONE, &ack[56..64], 0)]
+            vec![link.encoder.done(kind::PUT_DONE, &ack[56..64], 0)]
         },
-        |link| vec![patched(ping(&link.pen), 40, &[1; 8])],
-        |link| vec![noop(&Pen { credits: 1, ..link.pen })],
+        |link| vec![patched(ping(&link.encoder), 40, &[1; 8])],
+        |link| vec![noop(&Encoder { credits: 1, ..link.encoder })],
         |link| {
             let header = Job::new(1, 8192).header(Operation::Put);
-            vec![link.pen.request(kind::PUT_REQ, header, COOKIE); 9]
+            vec![link.encoder.request(kind::PUT_REQ, header, COOKIE); 9]
         },
     ];
     for case in cases.repeat(rounds.into()) {
@@ -113,14 +116,14 @@ pub(crate) fn bad_messages(site: &Site, rounds: u16) {
 /// Returns no credit until the driver has run out, and spends its own as they come.
 pub(crate) fn scarce_credits(site: &Site, version: u16) {
     const PINGS: u32 = 64;
-    let pen = Pen { version: 0x10 + version, ..site.pen() };
-    let (mut link, kept) = (site.offer(pen, 8, 256).unwrap(), u8::from(pen.version == V1));
+    let encoder = Encoder { version: 0x10 + version, ..site.encoder() };
+    let (mut link, kept) = (site.offer(encoder, 8, 256).unwrap(), u8::from(encoder.version == V1));
     let (mut sent, mut acknowledged) = (0, 0);
     while acknowledged < PINGS {
         let count = u32::from(link.credits.saturating_sub(kept)).min(PINGS - sent);
         if count > 0 {
             (link.credits, sent) = (link.credits - count as u8, sent + count);
-            assert_eq!(link.burst(&vec![ping(&link.pen); count as usize]), IBV_WC_SUCCESS);
+            assert_eq!(link.burst(&vec![ping(&link.encoder); count as usize]), IBV_WC_SUCCESS);
         }
         if link.owed >= link.depth - kept && link.credits >= kept {
             link.say(noop);
@@ -143,8 +146,9 @@ pub(crate) fn one_way_traffic(site: &Site, mark: u16) {
 }
 
 pub(crate) fn no_receives(site: &Site, _: u16) {
-    let pen = site.pen();
-    let mut link = site.request(pen, &pen.greeting(kind::CONNREQ, 8, 256, 4096), 0).unwrap();
+    let encoder = site.encoder();
+    let mut link =
+        site.request(encoder, &encoder.private_data(kind::CONNREQ, 8, 256, 4096), 0).unwrap();
     link.say(ping);
     link.await_close();
 }
@@ -153,8 +157,8 @@ pub(crate) fn no_receives(site: &Site, _: u16) {
 pub(crate) fn bursts(site: &Site, _: u16) {
     let mut link = site.dial();
     for _ in 0..50 {
-        let mut messages = vec![one_way(&link.pen); std::mem::take(&mut link.credits).into()];
-        messages.extend([noop(&link.pen), noop(&link.pen)]);
+        let mut messages = vec![one_way(&link.encoder); std::mem::take(&mut link.credits).into()];
+        messages.extend([noop(&link.encoder), noop(&link.encoder)]);
         assert_eq!(link.burst(&messages), IBV_WC_SUCCESS);
         link.next(PATIENCE).expect("no credits came back");
         while link.next(Duration::ZERO).is_some() {}
@@ -163,8 +167,8 @@ pub(crate) fn bursts(site: &Site, _: u16) {
 
 pub(crate) fn wrong_key(site: &Site, _: u16) {
     let mut link = site.dial();
-    link.say(|pen| {
-        get_request(pen, Job::new(1, NOWHERE.len), &pen.descriptor(0xbad00, &[NOWHERE]))
+    link.say(|encoder| {
+        get_request(encoder, Job::new(1, NOWHERE.len), &encoder.descriptor(0xbad00, &[NOWHERE]))
     });
     link.await_close();
 }
@@ -173,9 +177,9 @@ pub(crate) fn wrong_key(site: &Site, _: u16) {
 pub(crate) fn connection_flood(site: &Site, depth: u16) {
     let mut links = Vec::new();
     for number in 0..300_u16 {
-        let mut pen = site.pen();
-        pen.source.nid.0 ^= u64::from(number + 1) << 8;
-        match site.request(pen, &pen.greeting(kind::CONNREQ, depth, 256, 4096), 0) {
+        let mut encoder = site.encoder();
+        encoder.source.nid.0 ^= u64::from(number + 1) << 8;
+        match site.request(encoder, &encoder.private_data(kind::CONNREQ, depth, 256, 4096), 0) {
             Ok(link) => links.push(link),
             Err(refusal) => assert_eq!(refusal.reason, Refusal::NO_RESOURCES),
         }
@@ -187,12 +191,12 @@ pub(crate) fn connection_flood(site: &Site, depth: u16) {
 
 /// Sends NOOPs and asks for answers as fast as it may, and returns no credit.
 pub(crate) fn message_flood(site: &Site, count: u16) {
-    let mut link = site.offer(site.pen(), 128, 256).unwrap();
+    let mut link = site.offer(site.encoder(), 128, 256).unwrap();
     let mut sent = 0;
     while sent < count {
-        let mut messages = vec![ping(&link.pen); std::mem::take(&mut link.credits).into()];
+        let mut messages = vec![ping(&link.encoder); std::mem::take(&mut link.credits).into()];
         sent += messages.len() as u16;
-        messages.extend(vec![noop(&link.pen); 16]);
+        messages.extend(vec![noop(&link.encoder); 16]);
         assert_eq!(link.burst(&messages), IBV_WC_SUCCESS);
         while link.credits < link.depth / 2 {
             link.next(PATIENCE).expect("no credits came back");

@@ -5,7 +5,7 @@
 use std::{mem, time::Duration};
 
 use proto::wire::Operation;
-use sim::raw::{field, kind, Pen};
+use sim::raw::{field, kind, Encoder};
 
 use crate::{
     job::Job,
@@ -18,7 +18,7 @@ pub(crate) const COOKIE: &[u8] = b"a cookie";
 
 pub(crate) struct Link {
     pub(crate) queue_pair: QueuePair,
-    pub(crate) pen: Pen,
+    pub(crate) encoder: Encoder,
     pub(crate) depth: u8,
     pub(crate) fragments: u16,
     /// Requests that this end may send.
@@ -29,9 +29,9 @@ pub(crate) struct Link {
 
 impl Link {
     /// `grant` is the CONNACK, from either end.
-    pub(crate) fn new(queue_pair: QueuePair, pen: Pen, grant: &[u8]) -> Self {
+    pub(crate) fn new(queue_pair: QueuePair, encoder: Encoder, grant: &[u8]) -> Self {
         let (depth, fragments) = (field(grant, 48, 2) as u8, field(grant, 50, 2) as u16);
-        Self { queue_pair, pen, depth, fragments, credits: depth, owed: 0 }
+        Self { queue_pair, encoder, depth, fragments, credits: depth, owed: 0 }
     }
 
     /// Sends the messages in one burst, as they are, and returns the status.
@@ -46,8 +46,8 @@ impl Link {
     }
 
     /// Sends a message that returns all that is owed.
-    pub(crate) fn say(&mut self, write: impl FnOnce(&Pen) -> Vec<u8>) {
-        let message = write(&Pen { credits: mem::take(&mut self.owed), ..self.pen });
+    pub(crate) fn say(&mut self, write: impl FnOnce(&Encoder) -> Vec<u8>) {
+        let message = write(&Encoder { credits: mem::take(&mut self.owed), ..self.encoder });
         if self.costs_a_credit(message[6], kind::PUT_REQ) {
             while self.credits == 0 {
                 let noop = self.next(PATIENCE).expect("no credit came back");
@@ -61,13 +61,13 @@ impl Link {
     /// A PUT's credit is spent with its PUT_REQ, and may come back after its PUT_DONE.
     fn costs_a_credit(&self, message: u8, put: u8) -> bool {
         [kind::IMMEDIATE, kind::GET_REQ, put].contains(&message)
-            || (message == kind::NOOP && self.pen.version == V1)
+            || (message == kind::NOOP && self.encoder.version == V1)
     }
 
     /// The next message, whose addresses and credits must be right.
     pub(crate) fn next(&mut self, limit: Duration) -> Option<Vec<u8>> {
         let message = self.queue_pair.receive(limit)?;
-        let Pen { source, target, version, .. } = self.pen;
+        let Encoder { source, target, version, .. } = self.encoder;
         assert_eq!(field(&message, 4, 2), version.into());
         assert_eq!(
             [16, 24, 32, 40].map(|at| field(&message, at, 8)),
@@ -106,11 +106,11 @@ impl Link {
 
     /// Carries out a PUT, which the generator must find intact. Returns the PUT_ACK.
     pub(crate) fn put(&mut self, job: Job) -> Vec<u8> {
-        self.say(|pen| pen.request(kind::PUT_REQ, job.header(Operation::Put), COOKIE));
+        self.say(|encoder| encoder.request(kind::PUT_REQ, job.header(Operation::Put), COOKIE));
         let ack = self.hear(kind::PUT_ACK);
         assert_eq!(&ack[48..56], COOKIE);
         assert_eq!(self.write(&ack, 64, &job.bytes()), IBV_WC_SUCCESS);
-        self.say(|pen| pen.done(kind::PUT_DONE, &ack[56..64], job.len as i32));
+        self.say(|encoder| encoder.done(kind::PUT_DONE, &ack[56..64], job.len as i32));
         assert_eq!(Job::of(&self.hear(kind::IMMEDIATE)), (Operation::Ack, job));
         ack
     }
@@ -118,7 +118,7 @@ impl Link {
     /// Carries out a GET into as many fragments as were agreed.
     pub(crate) fn get(&mut self, job: Job) {
         let sink = Sink::new(&self.queue_pair, job.len, self.fragments);
-        self.say(|pen| get_request(pen, job, &sink.descriptor(pen)));
+        self.say(|encoder| get_request(encoder, job, &sink.descriptor(encoder)));
         let done = self.hear(kind::GET_DONE);
         assert_eq!((&done[48..56], field(&done, 56, 4)), (COOKIE, job.len.into()));
         assert!(sink.bytes() == job.bytes(), "a GET brought wrong bytes");
@@ -133,8 +133,8 @@ impl Link {
             kind::PUT_REQ => {
                 let sink = Sink::new(&self.queue_pair, job.len, self.fragments);
                 let cookie = &request[120..128];
-                self.say(|pen| {
-                    pen.message(kind::PUT_ACK, &[cookie, COOKIE, &sink.descriptor(pen)])
+                self.say(|encoder| {
+                    encoder.message(kind::PUT_ACK, &[cookie, COOKIE, &sink.descriptor(encoder)])
                 });
                 assert_eq!(&self.hear(kind::PUT_DONE)[48..56], COOKIE);
                 sink.bytes()
@@ -142,12 +142,13 @@ impl Link {
             other => {
                 assert_eq!(other, kind::GET_REQ);
                 assert_eq!(self.write(&request, 128, &job.bytes()), IBV_WC_SUCCESS);
-                return self
-                    .say(|pen| pen.done(kind::GET_DONE, &request[120..128], job.len as i32));
+                return self.say(|encoder| {
+                    encoder.done(kind::GET_DONE, &request[120..128], job.len as i32)
+                });
             }
         };
         assert!(bytes == job.bytes(), "a PUT brought wrong bytes");
-        self.say(|pen| pen.request(kind::IMMEDIATE, job.header(Operation::Ack), &[]));
+        self.say(|encoder| encoder.request(kind::IMMEDIATE, job.header(Operation::Ack), &[]));
     }
 
     #[track_caller]
@@ -161,20 +162,20 @@ fn sends(messages: &[Vec<u8>]) -> Vec<(Target, &[u8])> {
     messages.iter().map(|bytes| (Target::Receive, &bytes[..])).collect()
 }
 
-pub(crate) fn get_request(pen: &Pen, job: Job, descriptor: &[u8]) -> Vec<u8> {
-    pen.request(kind::GET_REQ, job.header(Operation::Get), &[COOKIE, descriptor].concat())
+pub(crate) fn get_request(encoder: &Encoder, job: Job, descriptor: &[u8]) -> Vec<u8> {
+    encoder.request(kind::GET_REQ, job.header(Operation::Get), &[COOKIE, descriptor].concat())
 }
 
 /// A message that the generator acknowledges.
-pub(crate) fn ping(pen: &Pen) -> Vec<u8> {
-    pen.request(kind::IMMEDIATE, Job::new(0, 0).header(Operation::Put), &[])
+pub(crate) fn ping(encoder: &Encoder) -> Vec<u8> {
+    encoder.request(kind::IMMEDIATE, Job::new(0, 0).header(Operation::Put), &[])
 }
 
 /// A message that costs a credit and gets no answer.
-pub(crate) fn one_way(pen: &Pen) -> Vec<u8> {
-    pen.request(kind::IMMEDIATE, Job::new(u64::MAX, 0).header(Operation::Ack), &[])
+pub(crate) fn one_way(encoder: &Encoder) -> Vec<u8> {
+    encoder.request(kind::IMMEDIATE, Job::new(u64::MAX, 0).header(Operation::Ack), &[])
 }
 
-pub(crate) fn noop(pen: &Pen) -> Vec<u8> {
-    pen.message(kind::NOOP, &[])
+pub(crate) fn noop(encoder: &Encoder) -> Vec<u8> {
+    encoder.message(kind::NOOP, &[])
 }

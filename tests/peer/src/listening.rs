@@ -33,7 +33,7 @@ pub(crate) fn version_1(site: &Site, _: u16) {
     let listener = site.listen();
     site.next_call(&listener).id.reject(&Refusal::plain(Refusal::FATAL).bytes(V1)[..7]);
     let second = site.next_call(&listener);
-    assert_eq!((second.pen.version, second.depth), (V1, 8));
+    assert_eq!((second.encoder.version, second.depth), (V1, 8));
     serve_put_and_get(second.accept());
 }
 

@@ -3,7 +3,7 @@
 //! Memory that the driver writes to, in many fragments.
 
 use proto::wire::Fragment;
-use sim::raw::Pen;
+use sim::raw::Encoder;
 
 use crate::verbs::{Memory, QueuePair};
 
@@ -34,10 +34,11 @@ impl Sink {
             .scan(GUARD, |at, &len| Some((std::mem::replace(at, *at + len + GUARD), len)))
     }
 
-    pub(crate) fn descriptor(&self, pen: &Pen) -> Vec<u8> {
+    pub(crate) fn descriptor(&self, encoder: &Encoder) -> Vec<u8> {
         let fragment =
             |(at, len)| Fragment { address: self.memory.address() + at as u64, len: len as u32 };
-        pen.descriptor(self.memory.remote_key(), &self.places().map(fragment).collect::<Vec<_>>())
+        encoder
+            .descriptor(self.memory.remote_key(), &self.places().map(fragment).collect::<Vec<_>>())
     }
 
     /// What was written. Panics if a guard byte was.

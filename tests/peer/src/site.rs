@@ -5,7 +5,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use proto::{wire::Endpoint, Nid};
-use sim::raw::{field, kind, Pen};
+use sim::raw::{field, kind, Encoder};
 
 use crate::{
     link::Link,
@@ -61,7 +61,7 @@ impl Refusal {
 /// A connection request from the driver.
 pub(crate) struct Call {
     pub(crate) id: Id,
-    pub(crate) pen: Pen,
+    pub(crate) encoder: Encoder,
     pub(crate) depth: u16,
     pub(crate) fragments: u16,
 }
@@ -70,9 +70,9 @@ impl Call {
     /// Grants `depth`, and the fragments that were offered.
     pub(crate) fn grant(self, depth: u16) -> Link {
         let queue_pair = QueuePair::new(self.id, receives(depth));
-        let grant = self.pen.greeting(kind::CONNACK, depth, self.fragments, 4096);
+        let grant = self.encoder.private_data(kind::CONNACK, depth, self.fragments, 4096);
         assert!(matches!(queue_pair.call(false, &grant), Event::Established(_)));
-        Link::new(queue_pair, self.pen, &grant)
+        Link::new(queue_pair, self.encoder, &grant)
     }
 
     pub(crate) fn accept(self) -> Link {
@@ -86,15 +86,15 @@ fn receives(depth: u16) -> usize {
 }
 
 impl Site {
-    pub(crate) fn pen(&self) -> Pen {
+    pub(crate) fn encoder(&self) -> Encoder {
         let endpoint = |address, incarnation| Endpoint { nid: Nid::o2ib(0, address), incarnation };
-        Pen::new(endpoint(self.local, 1), endpoint(self.driver, 0))
+        Encoder::new(endpoint(self.local, 1), endpoint(self.driver, 0))
     }
 
     /// Dials with any private data, having posted so many receives.
     pub(crate) fn request(
         &self,
-        mut pen: Pen,
+        mut encoder: Encoder,
         data: &[u8],
         receives: usize,
     ) -> Result<Link, Refusal> {
@@ -103,9 +103,12 @@ impl Site {
         let queue_pair = QueuePair::new(id, receives);
         match queue_pair.call(true, data) {
             Event::Established(grant) => {
-                assert_eq!((grant[6], field(&grant, 4, 2)), (kind::CONNACK, pen.version.into()));
-                pen.target.incarnation = field(&grant, 24, 8);
-                Ok(Link::new(queue_pair, pen, &grant))
+                assert_eq!(
+                    (grant[6], field(&grant, 4, 2)),
+                    (kind::CONNACK, encoder.version.into())
+                );
+                encoder.target.incarnation = field(&grant, 24, 8);
+                Ok(Link::new(queue_pair, encoder, &grant))
             }
             Event::Rejected(data) => Err(Refusal::parse(&data)),
             Event::Other(code) => panic!("dialling ended in event {code}"),
@@ -113,13 +116,22 @@ impl Site {
         }
     }
 
-    pub(crate) fn offer(&self, pen: Pen, depth: u16, fragments: u16) -> Result<Link, Refusal> {
-        self.request(pen, &pen.greeting(kind::CONNREQ, depth, fragments, 4096), receives(depth))
+    pub(crate) fn offer(
+        &self,
+        encoder: Encoder,
+        depth: u16,
+        fragments: u16,
+    ) -> Result<Link, Refusal> {
+        self.request(
+            encoder,
+            &encoder.private_data(kind::CONNREQ, depth, fragments, 4096),
+            receives(depth),
+        )
     }
 
     /// Connects as every release does by default.
     pub(crate) fn dial(&self) -> Link {
-        self.offer(self.pen(), 8, 256).unwrap()
+        self.offer(self.encoder(), 8, 256).unwrap()
     }
 
     pub(crate) fn listen(&self) -> Id {
@@ -133,9 +145,9 @@ impl Site {
     pub(crate) fn call_of(&self, event: Event) -> Call {
         let Event::Request(id, request) = event else { panic!("a listener got another event") };
         assert_eq!(request[6], kind::CONNREQ);
-        let mut pen = Pen { version: field(&request, 4, 2) as u16, ..self.pen() };
-        pen.target.incarnation = field(&request, 24, 8);
+        let mut encoder = Encoder { version: field(&request, 4, 2) as u16, ..self.encoder() };
+        encoder.target.incarnation = field(&request, 24, 8);
         let [depth, fragments] = [48, 50].map(|at| field(&request, at, 2) as u16);
-        Call { id, pen, depth, fragments }
+        Call { id, encoder, depth, fragments }
     }
 }
