@@ -6,7 +6,7 @@ import pytest
 
 import checks
 import doctor
-from checks import start_tracing, stop_tracing
+from checks import TRACE, start_tracing, stop_tracing
 from rig import driver, generator, lnet, qemu
 from rig.driver import GENERATOR
 from rig.generator import CONTROL, Work
@@ -86,6 +86,7 @@ def test_state_and_tracepoints(guests: list[Guest]) -> None:
     (qp,) = driver.queue_pairs(client, server)
     client.run(f"echo disconnect >{CONTROL}")
     checks.eventually("it is forgotten", lambda: not driver.state(client, GENERATOR, "peers"))
+    checks.eventually("its MR is gone", lambda: "=destroy" in client.run(f"cat {TRACE}/trace"))
 
     events = [re.sub(r"key=\w+ ", "", line) for line in stop_tracing(client)]
     peer = f"peer={server.nid}0"
@@ -97,8 +98,8 @@ def test_state_and_tracepoints(guests: list[Guest]) -> None:
         f"message: {peer} way=sent kind=GET_REQ credits=0 len=148",
         f"message: {peer} way=received kind=GET_DONE credits=1 len=60",
         "region: action=invalidate len=0",
-        "region: action=destroy len=0",
         f"connection: {peer} qp={qp} state=closed cause=requested",
+        "region: action=destroy len=0",
     ]
 
 
