@@ -135,3 +135,19 @@ def test_fault_33_nobody_answers(pair: list[Guest]) -> None:
         assert not lnet.ping(client, server.nid)
         checks.assert_logged(client, LND, "the handshake got no answer in 12 s")
         driver.unload([client])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("drivers", ["rust-rust"])
+@pytest.mark.parametrize("end", ["client", "server"])
+def test_net_del_under_load(pair: list[Guest], end: str) -> None:
+    client, server = pair
+    guest = client if end == "client" else server
+    checks.up_with_short_timeout(pair)
+    lst.load(pair)
+    session = checks.start_endless_lst(client, server)
+    guest.run("lnetctl net del --net o2ib", checks.SHORT_TIMEOUT + 15)
+    guest.run("lnetctl net add --net o2ib --if eth0")
+    session.end()
+    restart_c(pair)
+    checks.assert_lst_is_clean(client, server)
