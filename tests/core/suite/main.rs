@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The protocol core's tests. Expected values are those of the C driver's wire protocol and of
-//! LNet's contract with its drivers.
+//! The tests of the core and the driver. Expected values are those of the C driver's wire protocol
+//! and of LNet's contract with its drivers.
 
+mod address;
 mod codec;
 mod credits;
 mod deadlines;
@@ -13,11 +14,13 @@ mod foreign;
 mod handshake;
 mod invalidation;
 mod limits;
+mod nodes;
 mod options;
 mod peer;
 mod properties;
 mod scale;
 mod scenarios;
+mod scheduler;
 mod setup;
 mod simulation;
 mod status;

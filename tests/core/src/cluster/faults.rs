@@ -29,6 +29,10 @@ pub enum Fault {
     ExhaustPools,
     /// What grows the pools sleeps. This excuses nothing.
     SlowRefill,
+    /// This CPU is offline. This excuses nothing.
+    OfflineCpu(u32),
+    /// The administrator reads every file in debugfs. This excuses nothing.
+    ReadState,
     /// Deregistering an MR sleeps.
     SlowDereg,
     /// So many of 1,000 allocations fail.
@@ -78,7 +82,12 @@ impl Cluster {
         let until = self.net.now + lasting;
         self.net.schedule(lasting, Event::End(node, fault));
         match fault {
-            Fault::Park | Fault::ExhaustPools | Fault::SlowRefill | Fault::UnknownEvent => {}
+            Fault::Park
+            | Fault::ExhaustPools
+            | Fault::SlowRefill
+            | Fault::OfflineCpu(_)
+            | Fault::ReadState
+            | Fault::UnknownEvent => {}
             // The victim's other peers must not notice.
             Fault::Impostor(claimed) => self.net.machines[claimed].disturbed = true,
             _ => self.net.machines[node].disturbed = true,

@@ -266,6 +266,11 @@ impl Cluster {
         self.finish_calls(node);
     }
 
+    /// Excuses failures of the traffic of `node`, as a fault would.
+    pub fn excuse(&mut self, node: usize) {
+        self.net.machines[node].disturbed = true;
+    }
+
     /// Begins a fault after `delay`.
     pub fn inject_after(&mut self, delay: Micros, node: usize, fault: Fault, lasting: Micros) {
         self.net.schedule(delay, Event::Begin(node, fault, lasting));

@@ -202,6 +202,19 @@ impl Driver for RustNode {
             Fault::Markers(fate) => {
                 platform.conditions().markers = if begins { fate } else { Default::default() };
             }
+            Fault::OfflineCpu(cpu) => {
+                platform.kernel.configure(|kernel| kernel.offline_cpu = begins.then_some(cpu));
+                platform.observed().lost_a_cpu |= begins;
+            }
+            Fault::ReadState if begins => {
+                if let Some(driver) = self.loaded.borrow().as_ref().map(|it| it.driver.clone()) {
+                    platform.kernel.spawn(Context::Process, None, move || {
+                        for (_, show) in debugfs::files() {
+                            show(&driver, &mut String::new()).expect("a string takes anything");
+                        }
+                    });
+                }
+            }
             Fault::RefuseDeliveries => platform.conditions().refuses_deliveries = begins,
             Fault::UnknownEvent if begins => {
                 let id = env.net.pick_socket(platform.node);

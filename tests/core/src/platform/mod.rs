@@ -37,6 +37,7 @@ use sys::{
 use crate::{
     check::verdicts,
     cluster::{Host, Micros, Net, SocketId},
+    raw::field,
     report::{note, require},
     verbs::{share, Nic, Shared},
     Config, Rng,
@@ -132,6 +133,8 @@ pub struct Observed {
     pub connection_events: Vec<(String, String)>,
     /// How many messages were traced as received, and as sent.
     pub traced_messages: [usize; 2],
+    /// How many of those sent had a checksum.
+    pub checksums: usize,
     /// The last `link_changed`.
     pub link: Option<bool>,
     /// Each `peer_down`, with its seconds of silence.
@@ -154,6 +157,8 @@ pub struct Observed {
     pub retries: (u8, u8),
     /// How often an address has been bound.
     pub binds: u32,
+    /// Whether a CPU has been offline, so that work may have been queued on any other.
+    pub(crate) lost_a_cpu: bool,
     /// The peers whose loss is in the log, and whose return is not.
     lost: Vec<String>,
 }
@@ -388,8 +393,11 @@ impl Module for SimModule {
         }
     }
 
-    fn trace_message(_: Nid, sent: bool, _: &[u8]) {
-        current().inspect(|platform| platform.observed().traced_messages[usize::from(sent)] += 1);
+    fn trace_message(_: Nid, sent: bool, message: &[u8]) {
+        let Some(platform) = current() else { return };
+        let observed = &mut *platform.observed();
+        observed.traced_messages[usize::from(sent)] += 1;
+        observed.checksums += usize::from(sent && field(message, 12, 4) != 0);
     }
 
     fn trace_error(_: Nid, _: u32, _: &Failure) {}

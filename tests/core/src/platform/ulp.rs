@@ -134,10 +134,9 @@ impl Upcalls for SimUlp {
             let (cpu, mut observed) = (sys::current_cpu(), platform.observed());
             observed.parsing_cpus |= 1 << cpu;
             observed.longest_batch = observed.longest_batch.max(count);
-            drop(observed);
-            let all_online = (0..kernel::CPUS).all(sys::is_cpu_online);
             let at_home = Self::cpt_of(cpu) == Some(cpt_of_peer(from));
-            require!(at_home || !all_online, "a message was delivered outside its CPT");
+            require!(at_home || observed.lost_a_cpu, "a message was delivered outside its CPT");
+            drop(observed);
             if platform.conditions().refuses_deliveries {
                 return Err(Errno::EPROTO);
             } else if platform.host.borrow().parking {

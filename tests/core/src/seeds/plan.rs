@@ -6,6 +6,7 @@ use proto::{
     options::Settings, wire::Operation, CmEvent, Context, Errno, FmrPolicy, Seconds, Stage,
     TransferKind,
 };
+use sys::backend::kernel;
 
 use crate::{
     cluster::{routes, Cluster, Fault, Micros, Software, SECOND},
@@ -191,6 +192,11 @@ pub(super) fn cluster(seed: u64) -> Cluster {
                 cluster.inject_after(at, node, hardship, rng.pick(&[lasting, PARKING]));
             }
         }
+    }
+    if rng.one_in(4) {
+        let (node, at) = (rng.below(nodes as u32) as usize, rng.pick(&starts) + moment(rng));
+        let offline = Fault::OfflineCpu(rng.below(kernel::CPUS));
+        cluster.inject_after(at, node, rng.pick(&[Fault::ReadState, offline]), SECOND);
     }
     // Most faults strike one node, so that the others have no excuse.
     let favourite = rng.below(nodes as u32) as usize;
