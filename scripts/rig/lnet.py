@@ -34,8 +34,18 @@ def up(
     run_each(guests, lambda guest: load_text(chosen[guest], lnet_options) + start)
 
 
+def runs_lustre(guest: Guest, release: tuple[int, ...]) -> bool:
+    """Whether it has that release or a later one."""
+    return tuple(map(int, (guest.target.lustre_version or "0").split("."))) >= release
+
+
+def ping_text(guest: Guest, nid: str) -> str:
+    """Shell text that waits long enough that a failure is the driver's verdict, not the tool's."""
+    # A limit of 0 gives LNet's own three minutes. Before 2.16 the limit is in seconds, and a ping
+    # whose send has failed waits it out. It still waits for the driver to give the message back.
+    return f"lctl ping {nid} {0 if runs_lustre(guest, (2, 16)) else 10}"
+
+
 def ping(guest: Guest, nid: str) -> bool:
-    """Waits long enough that a failure is the driver's verdict, not the tool's."""
-    # A limit of 0 gives LNet's own three minutes. LNet takes any other for milliseconds.
-    result = guest.attempt(f"lctl ping {nid} 0")
+    result = guest.attempt(ping_text(guest, nid))
     return result.status == 0 and nid in result.stdout

@@ -59,14 +59,9 @@ def long(*values: object, name: str | None = None) -> Any:
     return pytest.param(*values, marks=pytest.mark.long, id=name)
 
 
-def runs_lustre(guest: Guest, release: tuple[int, ...]) -> bool:
-    """Whether it has that release or a later one."""
-    return tuple(map(int, (guest.target.lustre_version or "0").split("."))) >= release
-
-
 def brief_ping(guest: Guest, nid: str) -> str:
     """Shell text that waits at most a second. From 2.16, LNet takes the limit for milliseconds."""
-    return f"lctl ping {nid} {120 if runs_lustre(guest, (2, 16)) else 1}"
+    return f"lctl ping {nid} {120 if lnet.runs_lustre(guest, (2, 16)) else 1}"
 
 
 def ours(guests: Sequence[Guest]) -> list[Guest]:

@@ -11,16 +11,25 @@ from rig.guest import Guest, run_each
 pytestmark = pytest.mark.lnet
 
 
-def restart_c(guests: list[Guest]) -> None:
+def is_old_c(guest: Guest) -> bool:
+    return guest.driver == "c" and not lnet.runs_lustre(guest, (2, 16))
+
+
+def restart_c(cluster: Cluster, guests: list[Guest]) -> None:
     """After losing a connection under load, C has regions with stale keys."""
     theirs = [guest for guest in guests if guest.driver == "c"]
+    # That of 2.15 also keeps the connection for ever, and cannot be unloaded.
+    for guest in filter(is_old_c, theirs):
+        driver.check_log(guest, guest.run("dmesg"))
+        cluster.power_off(guest)
+        cluster.power_on(guest)
     driver.unload(theirs)
     checks.up_with_short_timeout(theirs)
     lst.load(theirs)
 
 
 @checks.one_pair_in_ci("rust-c")
-def test_disconnect_under_load(pair: list[Guest]) -> None:
+def test_disconnect_under_load(cluster: Cluster, pair: list[Guest]) -> None:
     client, server = pair
     closer, other = (client, server) if client.driver == "rust" else (server, client)
     for guest in checks.ours(pair):
@@ -35,7 +44,7 @@ def test_disconnect_under_load(pair: list[Guest]) -> None:
     checks.eventually("the connection closes", lambda: not old & driver.queue_pairs(closer, other))
     session.end()
 
-    restart_c(pair)
+    restart_c(cluster, pair)
     checks.assert_lst_is_clean(client, server)
     for guest in checks.ours(pair):
         checks.assert_regions_sound(guest, LND)
@@ -75,7 +84,7 @@ def test_peer_killed_under_load(cluster: Cluster, pair: list[Guest]) -> None:
     checks.up_with_short_timeout([server])
     lst.load([server])
     session.end()
-    restart_c([client])
+    restart_c(cluster, [client])
     checks.assert_lst_is_clean(client, server)
     if client.driver == "rust":
         checks.assert_peer_news(client, LND, server.address, lost=1, back=1)
@@ -87,10 +96,12 @@ def test_fault_21_both_ends_dial_at_once(pair: list[Guest]) -> None:
         lnet.up(pair, [f"conns_per_peer={each} peer_credits={depth}" for depth in (16, 8)])
         # The delay makes sure that the requests cross.
         run_each(pair, "tc qdisc add dev eth0 root netem delay 400ms")
-        pings = [one.start(f"lctl ping {other.nid} 0") for one, other in (pair, pair[::-1])]
-        for ping in pings:
-            ping.output()
+        ways = (pair, pair[::-1])
+        for ping in [one.start(lnet.ping_text(one, other.nid)) for one, other in ways]:
+            # C of 2.15 fails whatever waits for a connection when its timer looks.
+            assert ping.wait(60).status == 0 or is_old_c(ping.guest)
         run_each(pair, "tc qdisc del dev eth0 root")
+        assert all(lnet.ping(one, other.nid) for one, other in ways)
         assert 1 <= len(driver.queue_pairs(*pair)) <= 2 * each
         driver.unload(pair)
 
@@ -149,5 +160,4 @@ def test_net_del_under_load(pair: list[Guest], end: str) -> None:
     guest.run("lnetctl net del --net o2ib", checks.SHORT_TIMEOUT + 15)
     guest.run("lnetctl net add --net o2ib --if eth0")
     session.end()
-    restart_c(pair)
     checks.assert_lst_is_clean(client, server)

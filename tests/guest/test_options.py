@@ -76,9 +76,9 @@ def test_generator_has_the_options_of_c(guests: list[Guest]) -> None:
 @pytest.mark.lnet
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_names_defaults_and_modes(pair: list[Guest]) -> None:
-    release = {} if checks.runs_lustre(pair[1], (2, 17)) else {"timeout": ("0", "644")}
+    release = {} if lnet.runs_lustre(pair[1], (2, 17)) else {"timeout": ("0", "644")}
     theirs = C_OPTIONS | release
-    if not checks.runs_lustre(pair[1], (2, 16)):
+    if not lnet.runs_lustre(pair[1], (2, 16)):
         del theirs["tos"]
     assert [options_in_sysfs(guest, LND) for guest in pair] == [OUR_OPTIONS | release, theirs]
 
@@ -164,7 +164,7 @@ def test_doctor_agrees_with_the_c_driver(pair: list[Guest]) -> None:
         for text in (f"options {LND} {options}\n", shown):
             (told,) = doctor.read(text, "check", "--release", release)["nodes"][0]["interfaces"]
             # With timeout=0 the figure is LNet's, which the options do not show.
-            is_lnets = "timeout=0" in options.split() or not checks.runs_lustre(guest, (2, 17))
+            is_lnets = "timeout=0" in options.split() or not lnet.runs_lustre(guest, (2, 17))
             if is_lnets and told["lnd tunables"].get("timeout", 0) is None:
                 told["lnd tunables"]["timeout"] = real["lnd tunables"]["timeout"]
             for group in ("tunables", "lnd tunables"):

@@ -35,7 +35,7 @@ def test_lctl(pair: list[Guest]) -> None:
 def test_lnetctl(pair: list[Guest]) -> None:
     tunables = "--peer-credits 32 --credits 512 --peer-timeout 60 --peer-buffer-credits 4"
     add = f"lnetctl net add --net o2ib --if eth0 {tunables} --conns-per-peer 2"
-    has_tos = checks.runs_lustre(pair[0], (2, 16))
+    has_tos = lnet.runs_lustre(pair[0], (2, 16))
     add += " --tos 32" if has_tos else ""
     run_each(pair, f"{lnet.load_text()}lnetctl lnet configure\n{add}")
     added = checks.same_output(pair, SHOW)
