@@ -44,9 +44,9 @@ impl Module {
             let queues = WorkQueues::new().ok().unwrap();
             let driver = Driver::new(queues.scheduler()).ok().unwrap();
             test(&Self { platform: platform.clone(), driver });
-            let now = kernel::now();
-            queues.shutdown();
-            assert_eq!(kernel::now(), now, "unloading waited for a timer");
+            platform.kernel.spawn(Context::Process, None, || queues.shutdown());
+            while platform.kernel.step() {}
+            assert_eq!(platform.kernel.tasks(), [""; 0], "unloading waits");
         });
         assert!(!platform.is_pinned());
     }

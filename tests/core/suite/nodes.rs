@@ -115,6 +115,30 @@ fn credits_return_while_a_refill_sleeps() {
 }
 
 #[test]
+fn a_peer_that_has_run_dry_gets_its_credits_before_the_timer_is_due() {
+    // Node 0 has sent last, and so holds its NOOP back for a millisecond.
+    let mut cluster = connected();
+    let burst = [(); 9].map(|()| cluster.send(1, 0, Job::immediate(8)));
+    cluster.run_for(SECOND / 2000);
+    assert_eq!(burst.map(|tag| cluster.outcome(0, tag)), [received(8); 9]);
+}
+
+#[test]
+fn no_noop_goes_while_the_upper_layer_has_a_request_that_it_may_answer() {
+    let mut cluster = connected();
+    open_sinks(&mut cluster, 1);
+    // Seven messages and a GET take all credits, and the GET's delivery sleeps.
+    (0..7).for_each(|_| _ = cluster.send(1, 0, Job::immediate(8)));
+    cluster.run_for(SECOND / 5000);
+    cluster.inject(0, Fault::Reconfigure, 0);
+    cluster.send(1, 0, Job::get(9000));
+    cluster.run_for(SECOND / 5000);
+    assert_eq!(column(&mut cluster, 0, "connections", "peer_credits"), ["0"]);
+    cluster.run_for(SECOND / 500);
+    assert_eq!(column(&mut cluster, 0, "connections", "peer_credits"), ["7"]);
+}
+
+#[test]
 fn a_peer_is_reached_again_while_its_old_mrs_are_being_destroyed() {
     let mut cluster = connected();
     let sink = open_sinks(&mut cluster, 1)[0];
