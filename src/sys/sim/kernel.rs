@@ -31,6 +31,8 @@ pub struct Settings {
     pub failing_allocations: u64,
     /// Only so many more succeed.
     pub allocations_left: u64,
+    /// One fails after so many have succeeded.
+    pub fail_after: Option<u64>,
     /// In bytes.
     pub memory: u64,
     pub offline_cpu: Option<u32>,
@@ -184,6 +186,7 @@ impl Kernel {
             preemption: 0,
             failing_allocations: 0,
             allocations_left: u64::MAX,
+            fail_after: None,
             memory: 64 << 30,
             offline_cpu: None,
         };
@@ -317,7 +320,9 @@ pub fn allocate(bytes: usize, may_sleep: bool) -> bool {
     }
     with(|state| {
         let Settings { failing_allocations: rate, allocations_left: left, .. } = state.settings;
-        if left == 0 || (rate > 0 && state.random() % 1_000 < rate) {
+        let chosen = state.settings.fail_after == Some(0);
+        state.settings.fail_after = state.settings.fail_after.and_then(|it| it.checked_sub(1));
+        if chosen || left == 0 || (rate > 0 && state.random() % 1_000 < rate) {
             return false;
         }
         state.settings.allocations_left -= 1;

@@ -146,6 +146,7 @@ fn a_peer_is_reached_again_while_its_old_mrs_are_being_destroyed() {
     cluster.inject(0, Fault::Disconnect, 0);
     cluster.run_for(SECOND);
     assert_eq!(column(&mut cluster, 0, "connections", "last_error"), ["requested"]);
+    assert_eq!(column(&mut cluster, 0, "peers", "state"), ["idle"]);
     let tag = cluster.send(0, 1, Job::immediate(8));
     cluster.run_for(10 * SECOND);
     assert_eq!([cluster.outcome(0, tag), cluster.outcome(0, sink)], [SENT, None]);
@@ -188,6 +189,29 @@ fn each_allocation_of_a_connection_may_fail() {
         assert!(errors.len() > 20, "{errors:?}");
         assert_eq!(errors[0], [Errno::ENOMEM, Errno::ECONNREFUSED][node]);
     }
+}
+
+#[test]
+fn one_failed_allocation_costs_at_most_one_of_two_connections() {
+    let mut config = Config::depth(8);
+    config.settings.conns_per_peer = 2;
+    let mut failed_although_connecting = 0;
+    for successes in 0.. {
+        let mut cluster = cluster_of(&[config; 2]);
+        cluster.excuse(0);
+        let kernel = cluster.platform(0).kernel.clone();
+        kernel.configure(|kernel| kernel.fail_after = Some(successes));
+        let sent = exchange(&mut cluster, 0, 1, Job::immediate(8)) == SENT;
+        let depths = column(&mut cluster, 0, "connections", "depth");
+        if kernel.configure(|kernel| kernel.fail_after.is_some()) {
+            assert_eq!((sent, depths), (true, vec!["8".to_owned(); 2]));
+            break;
+        }
+        assert!(depths.iter().all(|depth| depth == "8"), "a shortage made it shallow");
+        failed_although_connecting += u32::from(!sent && !depths.is_empty());
+    }
+    // That is the allocation of the message's own place in the queue.
+    assert_eq!(failed_although_connecting, 1);
 }
 
 #[test]
@@ -328,6 +352,18 @@ fn one_address_gets_256_connections_and_each_counts_until_it_is_freed() {
         cluster.settle();
         assert_eq!(column(&mut cluster, 0, "interfaces", "accepted"), ["1"]);
     }
+}
+
+#[test]
+fn a_connection_that_ends_makes_room_for_one_more() {
+    let mut cluster = cluster_of(&[Config::depth(1); 2]);
+    // A handshake gets 12 s.
+    for (requests, seconds) in [(1, 8), (255, 5), (2, 1)] {
+        (0..requests).for_each(|_| cluster.inject(0, Fault::Impostor(1), 0));
+        cluster.run_for(seconds * SECOND);
+    }
+    assert_eq!(column(&mut cluster, 0, "interfaces", "accepted"), ["256"]);
+    assert_eq!(counter(&mut cluster, 0, "refused_connections"), 1);
 }
 
 #[test]
