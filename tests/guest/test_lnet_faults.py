@@ -15,15 +15,19 @@ def is_old_c(guest: Guest) -> bool:
     return guest.driver == "c" and not lnet.runs_lustre(guest, (2, 16))
 
 
-def restart_c(cluster: Cluster, guests: list[Guest]) -> None:
-    """After losing a connection under load, C has regions with stale keys."""
-    theirs = [guest for guest in guests if guest.driver == "c"]
-    # That of 2.15 also keeps the connection for ever, and cannot be unloaded.
-    for guest in filter(is_old_c, theirs):
+def unload(cluster: Cluster, guests: list[Guest]) -> None:
+    """C of 2.15 keeps a connection that closes with sends in flight, and so needs a reboot."""
+    for guest in filter(is_old_c, guests):
         driver.check_log(guest, guest.run("dmesg"))
         cluster.power_off(guest)
         cluster.power_on(guest)
-    driver.unload(theirs)
+    driver.unload(guests)
+
+
+def restart_c(cluster: Cluster, guests: list[Guest]) -> None:
+    """After losing a connection under load, C has regions with stale keys."""
+    theirs = [guest for guest in guests if guest.driver == "c"]
+    unload(cluster, theirs)
     checks.up_with_short_timeout(theirs)
     lst.load(theirs)
 
@@ -91,7 +95,7 @@ def test_peer_killed_under_load(cluster: Cluster, pair: list[Guest]) -> None:
 
 
 @checks.one_pair_in_ci("rust-c")
-def test_fault_21_both_ends_dial_at_once(pair: list[Guest]) -> None:
+def test_fault_21_both_ends_dial_at_once(cluster: Cluster, pair: list[Guest]) -> None:
     for each in (1, 4):
         lnet.up(pair, [f"conns_per_peer={each} peer_credits={depth}" for depth in (16, 8)])
         # The delay makes sure that the requests cross.
@@ -103,14 +107,14 @@ def test_fault_21_both_ends_dial_at_once(pair: list[Guest]) -> None:
         run_each(pair, "tc qdisc del dev eth0 root")
         assert all(lnet.ping(one, other.nid) for one, other in ways)
         assert 1 <= len(driver.queue_pairs(*pair)) <= 2 * each
-        driver.unload(pair)
+        unload(cluster, pair)
 
 
 @pytest.mark.parametrize(
     ("drivers", "rounds"),
     [("c-rust", 3), *(checks.long(drivers, 50) for drivers in checks.PAIRS)],
 )
-def test_fault_23_peer_restarts(pair: list[Guest], rounds: int) -> None:
+def test_fault_23_peer_restarts(cluster: Cluster, pair: list[Guest], rounds: int) -> None:
     pinger, restarter = pair
     checks.up_with_short_timeout(pair)
     with checks.repeating(
@@ -125,6 +129,7 @@ def test_fault_23_peer_restarts(pair: list[Guest], rounds: int) -> None:
         lambda: len(driver.queue_pairs(pinger, restarter))
         == len(driver.queue_pairs(restarter, pinger)),
     )
+    unload(cluster, pair)
 
 
 @pytest.mark.parametrize("drivers", ["rust-rust", checks.long("rust-c")])
