@@ -7,3 +7,5 @@
 size_t have_kernel_cap_flags = __builtin_offsetof(struct ib_device_attr, kernel_cap_flags);
 #line 1 "have_wq_percpu"
 int have_wq_percpu = WQ_PERCPU;
+#line 1 "have_signed_char"
+_Static_assert((char)-1 < 0, "");

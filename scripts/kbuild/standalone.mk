@@ -17,7 +17,8 @@ quiet_cmd_rlib = RUSTC L $@
       cmd_rlib = $(compile) $(settings) --crate-type rlib -Clinker-plugin-lto \
 	--crate-name $(patsubst lib%.rlib,%,$(@F)) --out-dir $(obj) $<
 
-$(obj)/libproto.rlib: $(src)/src/proto/lib.rs $(call sources,src/proto) FORCE
+$(obj)/libproto.rlib: private settings := $(rust_settings)
+$(obj)/libproto.rlib: $(src)/src/proto/lib.rs $(call sources,src/proto) $(obj)/probed.h FORCE
 	$(call if_changed,rlib)
 
 $(obj)/libbindings.rlib: $(src)/bindings/lib.rs $(obj)/bindings/generated.rs $(SYSROOT)/libcore.rlib FORCE
@@ -41,7 +42,7 @@ quiet_cmd_rust = RUSTC   $@
 	$(if $(strip $(cmd_objtool)),; $(patsubst ;%,%,$(cmd_objtool)))
 
 $(obj)/rust.o: $(src)/src/ko2iblnd.rs $(call sources,src/lnd src/lnet src/loadgen src/os src/rdma) \
-		$(obj)/libdriver.rlib FORCE
+		$(src)/src/service.rs $(obj)/libdriver.rlib FORCE
 	$(call if_changed,rust)
 
 targets += libproto.rlib libbindings.rlib libsys.rlib libdriver.rlib
