@@ -69,7 +69,8 @@ def test_checksums_privileged_ports_and_timeout(pair: list[Guest]) -> None:
 
     assert not lnet.ping(client, f"{checks.ABSENT}@o2ib")
     checks.assert_logged(client, LND, "no answer in 2 s")
-    assert "timeout: 2\n" in client.run("lnetctl net show -v --net o2ib")
+    shown = client.run("lnetctl net show -v --net o2ib")
+    assert (" timeout: 2\n" in shown) == lnet.runs_lustre(client, (2, 16))
 
 
 @pytest.mark.lnet
@@ -81,7 +82,9 @@ def test_high_water_mark(pair: list[Guest]) -> None:
     assert lnet.ping(client, server.nid)
     server.run(f"lctl net_drop_add -s {client.nid} -d {server.nid} -r 1")
     with capture.sent_by(server) as sent:
-        client.run(f"for _ in $(seq 7); do {checks.brief_ping(client, server.nid)} & done; wait")
+        # A NOOP returns all that has come in a batch, so the seventh comes later.
+        ping = checks.brief_ping(client, server.nid)
+        client.run(f"for _ in $(seq 6); do {ping} & done; wait\nsleep 1\n{ping} || true")
     server.run("lctl net_drop_del -a")
     assert [each.credits for each in sent.messages if each.kind == capture.NOOP] == [6]
 
@@ -113,7 +116,8 @@ def test_per_network_values_and_clamps(pair: list[Guest]) -> None:
     checks.eventually("all are up", lambda: depths("o2ib2") == ["16"] * 3)
     assert depths("o2ib") == ["255"]
 
-    client.run("lnetctl net set --net o2ib2 --conns-per-peer 2\nlctl --net o2ib2 disconnect")
+    client.run(f"lnetctl net set --nid {client.address}@o2ib2 --conns-per-peer 2")
+    client.run("lctl --net o2ib2 disconnect")
     checks.eventually("all are closed", lambda: not depths("o2ib2"))
     assert lnet.ping(client, f"{server.address}@o2ib2")
     checks.eventually("both are up", lambda: depths("o2ib2") == ["16"] * 2)
