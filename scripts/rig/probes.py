@@ -50,6 +50,12 @@ class Probes:
             printf -- '-:%s\\n' {names} >>/sys/kernel/tracing/kprobe_events
         """
 
+    def missed(self, guest: Guest) -> int:
+        """Since the probes were made. One cannot fire in an interrupt of another's handler."""
+        names = {line.split()[0].partition("/")[2] for line in self.lines}
+        rows = map(str.split, guest.run("cat /sys/kernel/tracing/kprobe_profile").splitlines())
+        return sum(int(misses) for name, _, misses in rows if name in names)
+
     def events(self, guest: Guest) -> list[Event]:
         trace = guest.run(f"cat {self.instance}/trace")
         kept, written = re.findall(r"entries-written: (\d+)/(\d+)", trace)[0]

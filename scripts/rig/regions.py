@@ -65,6 +65,8 @@ class History:
 
 def watch(guest: Guest) -> bool:
     """Starts a new history, unless Soft-RoCE lacks the functions, as on Linux 5.10."""
+    if PROBES.missed(guest):
+        guest.run(PROBES.stop_text())
     missing = f"[ -d {PROBES.instance} ] || grep -qw rxe_reg_fast_mr /proc/kallsyms || exec echo no"
     return not guest.run(missing + PROBES.start_text())
 

@@ -161,6 +161,8 @@ def assert_regions_sound(guest: Guest, module: str) -> regions.History:
     """By the device's account, and by the driver's. Traffic must have stopped."""
     eventually("no region is open", lambda: driver.counters(guest, module)["regions_open"] == 0)
     history = regions.history(guest)
+    if missed := regions.PROBES.missed(guest):
+        pytest.skip(f"the probes on Soft-RoCE missed {missed} calls")
     assert history.registrations > 0
     assert history.refused == []
     assert history.repeated_keys == 0

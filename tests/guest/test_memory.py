@@ -14,7 +14,7 @@ import checks
 from rig import driver, generator, lnet, lst
 from rig.guest import Guest, run_each
 
-pytestmark = pytest.mark.boot(kernel_arguments="slab_debug=FZPU,kmalloc-*")
+pytestmark = pytest.mark.boot(kernel_arguments="slub_debug=FZPU,kmalloc-*")
 
 # The kernel's own use of whole pages drifts, by less than this.
 PAGE_DRIFT_KIB = 1024
@@ -48,6 +48,8 @@ def count(orphans: str) -> Counter[str]:
 
 def assert_no_growth(guests: list[Guest], use: Callable[[], None]) -> None:
     """The first cycle is left out, since the kernel keeps some things that it causes."""
+    if guests[0].attempt("test -d /sys/kernel/debug/slab").status:
+        pytest.skip("this kernel does not show the stacks of its allocations")
     use()
     driver.unload(guests)
     first_orphans = run_each(guests, ORPHANS)

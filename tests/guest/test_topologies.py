@@ -47,7 +47,9 @@ def routed(guests: list[Guest], far: str, options: str = "") -> Iterator[lst.Ses
         router.run("lnetctl set routing 1")
         start([client], "o2ib eth0", **given)
         start([server], f"{far} eth1", **given)
-        checks.eventually("it forwards", lambda: driver.log_lines(router, "forwarding enabled"))
+        # Earlier releases forward at once.
+        if lnet.runs_lustre(router, (2, 17)):
+            checks.eventually("it forwards", lambda: driver.log_lines(router, "forwarding enabled"))
         client.run(f"lnetctl route add --net {far} --gateway {router.nid}")
         server.run(f"lnetctl route add --net o2ib --gateway {router.second_address}@{far}")
         checks.eventually("the route is up", lambda: lnet.ping(client, far_nid))
