@@ -39,6 +39,13 @@ def runs_lustre(guest: Guest, release: tuple[int, ...]) -> bool:
     return tuple(map(int, (guest.target.lustre_version or "0").split("."))) >= release
 
 
+def set_conns_per_peer_text(guest: Guest, net: str, count: int) -> str:
+    """Before 2.17 there is no `--net`, and from then on LNet ignores this with `--nid`."""
+    nid = f"--nid $(lctl list_nids | grep '@{net}$')"
+    which = f"--net {net}" if runs_lustre(guest, (2, 17)) else nid
+    return f"lnetctl net set {which} --conns-per-peer {count}"
+
+
 def ping_text(guest: Guest, nid: str) -> str:
     """Shell text that waits long enough that a failure is the driver's verdict, not the tool's."""
     # A limit of 0 gives LNet's own three minutes. Before 2.16 the limit is in seconds, and a ping

@@ -116,7 +116,7 @@ def test_per_network_values_and_clamps(pair: list[Guest]) -> None:
     checks.eventually("all are up", lambda: depths("o2ib2") == ["16"] * 3)
     assert depths("o2ib") == ["255"]
 
-    client.run(f"lnetctl net set --nid {client.address}@o2ib2 --conns-per-peer 2")
+    client.run(lnet.set_conns_per_peer_text(client, "o2ib2", 2))
     client.run("lctl --net o2ib2 disconnect")
     checks.eventually("all are closed", lambda: not depths("o2ib2"))
     assert lnet.ping(client, f"{server.address}@o2ib2")

@@ -41,8 +41,8 @@ def test_lnetctl(pair: list[Guest]) -> None:
     added = checks.same_output(pair, SHOW)
     assert "peer_credits: 32" in added
     assert ("tos: 32" in added) == has_tos
-    which = "--net o2ib" if lnet.runs_lustre(pair[0], (2, 17)) else "--nid $(lctl list_nids)"
-    changed = checks.same_output(pair, f"lnetctl net set {which} --conns-per-peer 5\n{SHOW}")
+    change = lnet.set_conns_per_peer_text(pair[0], "o2ib", 5)
+    changed = checks.same_output(pair, f"{change}\n{SHOW}")
     assert "conns_per_peer: 5" in changed
     assert "ntx" in checks.same_output(pair, "lnetctl export --backup | tee /run/saved.yaml")
     assert "o2ib" not in checks.same_output(pair, "lnetctl net del --net o2ib\nlnetctl net show")
