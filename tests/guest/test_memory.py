@@ -24,7 +24,7 @@ KERNEL_CACHES = re.compile(r"__pcs_|sheaf|neigh")
 
 # Up to 2.17.0, lnet_selftest frees its workqueues' attributes without their masks. The driver never
 # calls this function itself.
-SELFTEST_LEAK = re.compile(r"alloc_workqueue_attrs\S*\s+0xffffffff")
+SELFTEST_LEAK = re.compile(r"alloc_workqueue_attrs\S*( \[libcfs\])?\s+0xffffffff")
 
 # A frame that has no symbol is printed as a bare address.
 ORPHANS = r"""awk -v RS= '/ 0xffffffff/' ORS='\n\n' /sys/kernel/debug/slab/kmalloc-*/alloc_traces"""
