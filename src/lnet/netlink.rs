@@ -107,6 +107,8 @@ fn set(lnd: &mut LndTunables, attribute: c_int, value: i64) -> Result<(), &'stat
         NTX => store(&mut lnd.lnd_ntx, value, "ntx"),
         CONNS_PER_PEER if value > i8::MAX.into() => Err("conns_per_peer"),
         CONNS_PER_PEER => store(&mut lnd.lnd_conns_per_peer, value, "conns_per_peer"),
+        // The `lnetctl` of 2.16 prints -1 as unsigned.
+        TOS if value == u32::MAX.into() => store(&mut lnd.lnd_tos, -1, "tos"),
         TOS if !(-1..=255).contains(&value) => Err("tos"),
         TOS => store(&mut lnd.lnd_tos, value, "tos"),
         // Exported files carry `map_on_demand` and `timeout`, which only the module's options set.
