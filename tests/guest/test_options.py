@@ -63,7 +63,7 @@ VECTORS = Probes("vectors", ["p:vectors/create rxe_create_cq vector=+4($arg2):u3
 def options_in_sysfs(guest: Guest, module: str) -> dict[str, tuple[str, str]]:
     listing = guest.run(f"""
         modprobe {module}
-        cd /sys/module/{module}/parameters
+        cd /sys/module/*{module}/parameters
         stat -c '%n %a' * | while read -r name mode; do echo "$name $(<$name) $mode"; done
     """)
     return {name: (value, mode) for name, value, mode in map(str.split, listing.splitlines())}

@@ -43,14 +43,16 @@ def test_lnetctl(pair: list[Guest]) -> None:
     assert ("tos: 32" in added) == has_tos
     change = lnet.set_conns_per_peer_text(pair[0], "o2ib", 5)
     changed = checks.same_output(pair, f"{change}\n{SHOW}")
-    assert "conns_per_peer: 5" in changed
+    # LNet 2.16 ignores that, under any driver.
+    conns = 2 if (pair[0].target.lustre_version or "").startswith("2.16.") else 5
+    assert f"conns_per_peer: {conns}" in changed
     assert "ntx" in checks.same_output(pair, "lnetctl export --backup | tee /run/saved.yaml")
     assert "o2ib" not in checks.same_output(pair, "lnetctl net del --net o2ib\nlnetctl net show")
     if pair[0].target.lustre_version == "2.17.0":
         # Its lnetctl refuses the `true` that it has exported, under any driver.
         run_each(pair, "sed -i /map_on_demand/d /run/saved.yaml")
     imported = checks.same_output(pair, f"lnetctl import /run/saved.yaml\n{SHOW}")
-    assert "conns_per_peer: 5" in imported
+    assert f"conns_per_peer: {conns}" in imported
     assert lnet.ping(pair[0], pair[1].nid)
 
 
