@@ -51,9 +51,11 @@ macro_rules! module {
         const _: () = {
             const INFO: &str = concat!("description=", $description, "\0license=GPL\0");
 
-            #[used]
+            // Exported, to be kept. With `#[used]`, newer compilers give the section a flag that
+            // stops it from merging with C's, and the loader takes only one.
+            #[no_mangle]
             #[link_section = ".modinfo"]
-            static MODINFO: [u8; INFO.len()] = $crate::backend::modinfo(INFO);
+            static O2IB_MODINFO: [u8; INFO.len()] = $crate::backend::modinfo(INFO);
             static LOADED: $crate::backend::Loaded<$type> = $crate::backend::Loaded::new();
 
             #[no_mangle]
