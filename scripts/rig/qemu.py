@@ -73,6 +73,9 @@ def start_guest(number: int, size: int, driver: str, target: Target, machine: Ma
         f"-virtfs local,path={target.userland},mount_tag=root,{READ_ONLY}",
         "-virtfs local,path=jobs,mount_tag=jobs,security_model=none",
     ]
+    if machine.numa:
+        # Linux warns if the cores of one socket are on different nodes.
+        options.append("-smp sockets=2")
     for node in range(2) if machine.numa else ():
         options += [
             f"-object memory-backend-ram,id=node{node},size={machine.mebibytes // 2}M",
