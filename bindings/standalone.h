@@ -25,6 +25,7 @@ bool c_refcount_dec_and_test(refcount_t *count) { return refcount_dec_and_test(c
 
 void c_mutex_init(struct mutex *lock, const char *name, struct lock_class_key *key) { __mutex_init(lock, name, key); }
 void c_mutex_lock(struct mutex *lock) { mutex_lock(lock); }
+bool c_mutex_trylock(struct mutex *lock) { return mutex_trylock(lock); }
 void c_mutex_unlock(struct mutex *lock) { mutex_unlock(lock); }
 
 struct rb_node *c_rb_first(const struct rb_root *root) { return rb_first(root); }

@@ -32,6 +32,10 @@ impl<V: Verbs> Address<V> {
         self.resources.lock().clone()
     }
 
+    pub(crate) fn has_resources(&self, these: &Arc<DevResources<V>>) -> bool {
+        self.resources.lock().as_ref().is_some_and(|own| Arc::ptr_eq(own, these))
+    }
+
     pub(crate) fn replace_resources(
         &self,
         new: Option<Arc<DevResources<V>>>,

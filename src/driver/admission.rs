@@ -6,7 +6,7 @@
 use core::net::Ipv4Addr;
 
 use proto::{admission, handshake::RejectCause};
-use sys::{new_mutex, prelude::*, Map, Mutex};
+use sys::{new_mutex, prelude::*, Map, MapEntry, Mutex};
 
 struct Taken {
     by_remote: Map<Ipv4Addr, u32>,
@@ -15,7 +15,7 @@ struct Taken {
     bytes: u64,
 }
 
-/// The accepted connections of one local address. No other lock is taken under this one.
+/// The accepted connections of one local address. Nobody sleeps under this lock, or takes another.
 #[derive(Clone)]
 pub(crate) struct AcceptLimiter {
     taken: Arc<Mutex<Taken>>,
@@ -39,14 +39,17 @@ impl AcceptLimiter {
     }
 
     pub(crate) fn take(&self, remote: Ipv4Addr, depth: u8) -> Result<AcceptPermit, RejectCause> {
+        let first = MapEntry::new(remote, 1).map_err(|_| RejectCause::NoResources)?;
         let mut taken = self.taken.lock();
         let own = taken.by_remote.get(&remote).copied().unwrap_or(0);
         admission::admit(own, taken.all)?;
         let bytes = admission::buffer_bytes(depth);
         let all_bytes = taken.bytes.saturating_add(bytes);
         admission::afford(all_bytes, sys::total_memory())?;
-        let entry = taken.by_remote.insert(remote, own.saturating_add(1));
-        entry.map_err(|_| RejectCause::NoResources)?;
+        match taken.by_remote.get_mut(&remote) {
+            Some(own) => *own = own.saturating_add(1),
+            None => taken.by_remote.insert(first),
+        }
         taken.all = taken.all.saturating_add(1);
         taken.bytes = all_bytes;
         Ok(AcceptPermit { limiter: self.clone(), remote, bytes })

@@ -2,8 +2,9 @@
 
 //! One connection: its lock, its work items, and the two of them that poll and keep time.
 //!
-//! Decisions and posts are made under the lock, so the order on the wire is the order decided. Once
-//! the connection is established, nobody sleeps under that lock.
+//! Decisions and posts are made under the lock, so the order on the wire is the order decided. Until
+//! the connection is established, the CM's handler makes its queues under that lock, so polling and
+//! the timer only try it. Afterwards nobody sleeps under it.
 
 use core::mem;
 
@@ -11,7 +12,9 @@ use proto::{
     handshake::Agreement, options::Settings, wire::Header, Cause, Connection, Context, Errno,
     Instant, Nid, Outcome, Outgoing, Pending, Queue, RxToken, Seconds, TransferKind, Verdict,
 };
-use sys::{new_mutex, prelude::*, DeferredDrop, Mutex, NumaNode, QueueKind, Work};
+use sys::{
+    new_mutex, prelude::*, AtomicFlag, DeferredDrop, Mutex, MutexGuard, NumaNode, QueueKind, Work,
+};
 
 use crate::{
     address::Address,
@@ -28,6 +31,8 @@ use crate::{
 
 /// How many completions or messages a work item handles before it queues itself again.
 pub(crate) const BUDGET: usize = 64;
+/// After how many milliseconds a work item tries a connecting connection's lock again.
+const RELOCK_DELAY: u64 = 1;
 
 pub(crate) type MappingOf<N> = <<N as ConnOwner>::Ulp as Ulp>::Mapping;
 pub(crate) type VerbsOf<N> = <<N as ConnOwner>::Ulp as Ulp>::Verbs;
@@ -85,7 +90,7 @@ pub(crate) struct State<N: ConnOwner> {
     pub(crate) done_active: bool,
     /// One for each delivery that the upper layer may hold.
     pub(crate) free_rx: Vec<Box<N::Rx>>,
-    /// From `cm_work`: the peer's messages to launch, and what follows from the close.
+    /// From `cm_work` and `close_work`: the peer's messages to launch, and what follows from the close.
     pub(crate) waiting: Waiting<N>,
     pub(crate) verdict: Option<Verdict<MappingOf<N>, Heap>>,
     /// Whether its peer has been told that it is established.
@@ -100,6 +105,7 @@ pub(crate) struct WorkFns<N: ConnOwner> {
     pub(crate) done: fn(Arc<ConnInner<N>>),
     pub(crate) abort: fn(Arc<ConnInner<N>>),
     pub(crate) cm: fn(Arc<ConnInner<N>>),
+    pub(crate) close: fn(Arc<ConnInner<N>>),
 }
 
 /// What is fixed about a connection from the start.
@@ -123,6 +129,8 @@ pub(crate) struct ConnInner<N: ConnOwner> {
     pub(crate) ni: N,
     pub(crate) info: ConnInfo,
     pub(crate) state: Mutex<State<N>>,
+    /// Set under the lock, and never cleared.
+    pub(crate) was_established: AtomicFlag,
     /// Finalizing returns buffers here, after the connection has left its device too.
     pub(crate) bounces: Pool<<VerbsOf<N> as Verbs>::Bounce>,
     pub(crate) detached: DeferredDrop<Detached<VerbsOf<N>>>,
@@ -134,6 +142,7 @@ pub(crate) struct ConnInner<N: ConnOwner> {
     done_work: Work<Self>,
     abort_work: Work<Self>,
     cm_work: Work<Self>,
+    close_work: Work<Self>,
 }
 
 impl<N: ConnOwner> From<Arc<ConnInner<N>>> for Conn<N> {
@@ -169,6 +178,7 @@ impl<N: ConnOwner> Conn<N> {
         let conn = ConnInner {
             ni: ni.clone(),
             state: new_mutex!(state)?,
+            was_established: AtomicFlag::new(false),
             bounces: dev.cpts.get(info.placement.cpt).ok_or(EINVAL)?.bounces.clone(),
             detached: DeferredDrop::new(scheduler)?,
             follows_events: dev.pd().vectors() >= info.placement.cpus,
@@ -179,13 +189,39 @@ impl<N: ConnOwner> Conn<N> {
             done_work: Work::new(scheduler, QueueKind::Done, fns.done)?,
             abort_work: Work::new(scheduler, QueueKind::Done, fns.abort)?,
             cm_work: Work::new(scheduler, QueueKind::Cm, fns.cm)?,
+            close_work: Work::new(scheduler, QueueKind::Close, fns.close)?,
         };
         Arc::new(conn).map(Self)
     }
 
     /// Changes the state under the lock, and queues the work that follows.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut State<N>, &Context) -> R) -> R {
-        let mut state = self.state.lock();
+        self.update_locked(self.state.lock(), change)
+    }
+
+    /// As [`update`](Self::update), for a `work` item that may not wait for memory. If the lock's
+    /// holder might, nothing changes, and `work` runs again soon.
+    fn try_update<R>(
+        &self,
+        work: &Work<ConnInner<N>>,
+        change: impl FnOnce(&mut State<N>, &Context) -> R,
+    ) -> Option<R> {
+        let state = if self.was_established.load() {
+            Some(self.state.lock())
+        } else {
+            self.state.try_lock()
+        };
+        if state.is_none() {
+            work.schedule_if_idle(&self.0, RELOCK_DELAY);
+        }
+        state.map(|state| self.update_locked(state, change))
+    }
+
+    fn update_locked<R>(
+        &self,
+        mut state: MutexGuard<'_, State<N>>,
+        change: impl FnOnce(&mut State<N>, &Context) -> R,
+    ) -> R {
         let cx = config::context::<N::Ulp>();
         let result = change(&mut state, &cx);
         self.queue_pending(&mut state, &cx);
@@ -209,7 +245,8 @@ impl<N: ConnOwner> Conn<N> {
             self.queue_abort();
         }
         if cm {
-            self.cm_work.schedule_if_idle(&self.0, 0);
+            let work = if self.was_established.load() { &self.close_work } else { &self.cm_work };
+            work.schedule_if_idle(&self.0, 0);
         }
         // The timer only ever moves earlier, so a message's own deadline does not touch it. One
         // that is no longer needed would keep the connection alive, and so is run out at once.
@@ -251,7 +288,7 @@ impl<N: ConnOwner> Conn<N> {
 
     /// Acts on a batch of completions, posts what they allow, and arms the CQ.
     fn poll_work(&self) {
-        let again = self.update(|State { core, .. }, cx| {
+        let again = self.try_update(&self.poll_work, |State { core, .. }, cx| {
             let batch = (0..BUDGET)
                 .map_while(|_| core.ops().poll().map(|completed| core.completed(completed, cx)));
             let exhausted = batch.count() == BUDGET;
@@ -261,13 +298,13 @@ impl<N: ConnOwner> Conn<N> {
             core.resume(cx);
             exhausted || core.ops().qp.as_mut().is_some_and(Qp::arm)
         });
-        if again {
+        if again == Some(true) {
             self.queue_poll();
         }
     }
 
     fn timer_work(&self) {
-        self.update(|state, cx| {
+        self.try_update(&self.timer_work, |state, cx| {
             state.due = Instant::NEVER;
             state.core.on_timer(cx);
         });

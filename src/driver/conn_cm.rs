@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection's dealings with the CM: its events, and `cm_work`, which connects and closes.
+//! A connection's dealings with the CM: its events, connecting, and closing.
 //!
-//! Nothing here calls the upper layer.
+//! `cm_work` serves a connection until it is established, and `close_work` from then on, so that no
+//! close of one with messages in flight waits behind an allocation. Nothing here calls the upper layer.
 
 use core::{net::SocketAddrV4, ops::RangeInclusive};
 
@@ -27,7 +28,18 @@ fn millis(limit: Seconds) -> u32 {
 
 impl<N: ConnOwner> Conn<N> {
     pub(crate) fn cm_work(&self) {
-        while let Some(work) = self.update(|state, cx| state.core.next_work(cx)) {
+        self.take_steps(false);
+    }
+
+    pub(crate) fn close_work(&self) {
+        self.take_steps(true);
+    }
+
+    fn take_steps(&self, established: bool) {
+        let is_mine = || self.was_established.load() == established;
+        while let Some(work) =
+            self.update(|state, cx| is_mine().then(|| state.core.next_work(cx))?)
+        {
             match work {
                 ConnWork::Resolve(limit) => {
                     self.trace("dialling", "none");
@@ -175,7 +187,11 @@ impl<N: ConnOwner> Conn<N> {
 impl<N: ConnOwner> ConnHandler for Conn<N> {
     fn cm_event(&self, event: CmEvent<'_>, id: &dyn LockedId) {
         self.update(|state, cx| {
-            let (doing, result) = match state.core.cm_event(event, cx) {
+            let step = state.core.cm_event(event, cx);
+            if state.core.is_established() {
+                self.was_established.store(true);
+            }
+            let (doing, result) = match step {
                 CmStep::Handled => return,
                 CmStep::Ignored => {
                     let peer = self.info.peer;

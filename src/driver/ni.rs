@@ -6,9 +6,10 @@ use proto::{
     handshake::{Agreement, RejectCause, Rejection, Request},
     options::{Opt, Settings},
     wire::Endpoint,
-    Attempt, Cause, Errno, Health, Nid, Outcome, Outgoing, Seconds, TransferKind, Verdict,
+    Addition, Attempt, Cause, Errno, Health, Nid, Outcome, Outgoing, Seconds, TransferKind,
+    Verdict,
 };
-use sys::{clock, log, prelude::*, with_noio, AtomicFlag, AtomicU64, Owner, Ref};
+use sys::{clock, log, prelude::*, with_noio, AtomicFlag, AtomicU64, MutexGuard, Owner, Ref};
 
 use crate::{
     address::Address,
@@ -18,7 +19,7 @@ use crate::{
     errno::{errno, error},
     handle::handle,
     heap::Heap,
-    peer::{Peer, Peers},
+    peer::{Bucket, Peer, Peers},
     resources::ConnResources,
     ulp::Ulp,
     verbs::{ConnectRequest, Mapping, Verbs},
@@ -85,6 +86,11 @@ impl<U: Upcalls> Route<U> {
     }
 }
 
+/// The outcome of a message that never left this node.
+fn dropped(error: Error) -> Outcome {
+    Outcome::Failed(errno(error), Health::LocalDropped)
+}
+
 handle! {
     /// A reference to an NI, which its shutdown waits for.
     pub struct Ni<U: Upcalls>(Ref<NiInner>);
@@ -148,69 +154,87 @@ impl<U: Upcalls> Ni<U> {
         mut outgoing: Outgoing<U::Mapping>,
         mut closed: Option<Conn<Self>>,
     ) {
-        let mut bucket = loop {
-            let mut bucket = self.peers.lock(to);
+        let mut bucket = self.peers.lock(to);
+        let mut has_room = false;
+        loop {
             let route = bucket.get(to).and_then(|peer| {
                 closed.iter().for_each(|conn| peer.closing(conn));
                 peer.route().cloned()
             });
-            let Some(conn) = route else { break bucket };
+            if has_room && route.is_none() {
+                return self.hold(bucket, to, outgoing);
+            }
             drop(bucket);
-            let Some(again) = conn.queue_tx(outgoing) else { return };
-            (outgoing, closed) = (again, Some(conn));
-        };
-        let refused = with_noio(|| match bucket.get_or_add(to) {
-            Ok(peer) => self.hold(peer, to, outgoing),
-            Err(error) => Some((outgoing, error)),
-        });
-        bucket.tidy(to);
-        drop(bucket);
-        if let Some((outgoing, error)) = refused {
-            self.finalize(outgoing.message, Outcome::Failed(errno(error), Health::LocalDropped));
+            has_room = route.is_none();
+            bucket = match route {
+                Some(conn) => {
+                    let Some(again) = conn.queue_tx(outgoing) else { return };
+                    (outgoing, closed) = (again, Some(conn));
+                    self.peers.lock(to)
+                }
+                None => match self.peers.lock_with_room(to, Addition::Message) {
+                    Ok(bucket) => bucket,
+                    Err(error) => return self.finalize(outgoing.message, dropped(error)),
+                },
+            };
         }
     }
 
-    /// Keeps a message until there is a connection, and connects if nobody has. Hands the message
-    /// back if neither can be done.
+    /// Keeps a message until there is a connection, and connects if nobody has.
     fn hold(
         &self,
-        peer: &mut Peer<Self>,
+        mut bucket: MutexGuard<'_, Bucket<Self>>,
         nid: Nid,
         outgoing: Outgoing<U::Mapping>,
-    ) -> Option<(Outgoing<U::Mapping>, Error)> {
-        let settings = self.settings();
-        let mut attempts = peer.attempts(outgoing.since, &settings, &config::context::<U>());
-        match attempts.try_for_each(|attempt| self.connect(peer, nid, settings, attempt)) {
-            Err(error) if !peer.is_usable() => Some((outgoing, error)),
-            _ => peer.hold(outgoing).err().map(|(outgoing, why)| (outgoing, error(why))),
+    ) {
+        let (settings, since) = (self.settings(), outgoing.since);
+        let held = match bucket.get(nid) {
+            Some(peer) => peer
+                .hold(outgoing)
+                .map(|()| peer.attempts(since, &settings, &config::context::<U>())),
+            None => Err(outgoing),
+        };
+        drop(bucket);
+        let attempts = match held {
+            Ok(attempts) => attempts,
+            Err(outgoing) => {
+                return self.finalize(outgoing.message, dropped(error(Errno::ENOBUFS)))
+            }
+        };
+        for attempt in attempts {
+            if let Err((mut failed, outcome)) = self.connect(nid, settings, attempt) {
+                while let Some(outgoing) = failed.pop() {
+                    self.finalize(outgoing.message, outcome);
+                }
+            }
         }
     }
 
+    /// Starts an attempt that the peer has handed out, or returns the messages to fail.
     fn connect(
         &self,
-        peer: &mut Peer<Self>,
         nid: Nid,
         settings: Settings,
         attempt: Attempt,
-    ) -> Result {
+    ) -> Result<(), (Waiting<Self>, Outcome)> {
         let core = |ops| Core::<Self>::active(ops, self.local, nid, settings, attempt);
-        self.add_conn(peer, nid, None, attempt.offer.params.depth, core)?.update(|_, _| {});
-        Ok(())
+        let conn = with_noio(|| self.add_conn(nid, None, attempt.offer.params.depth, core));
+        conn.map(|conn| conn.update(|_, _| {})).map_err(|error| {
+            let mut bucket = self.peers.lock(nid);
+            let failed = bucket.get(nid).map(Peer::abandon).unwrap_or_default();
+            bucket.tidy(nid);
+            (failed, dropped(error))
+        })
     }
 
-    /// The peer's bucket is locked, so whoever stops the NI or takes its device away will find the
-    /// new connection.
+    /// Makes a connection, and adds it to its peer. May wait for memory.
     fn add_conn(
         &self,
-        peer: &mut Peer<Self>,
         nid: Nid,
         permit: Option<AcceptPermit>,
         wanted_depth: u8,
         core: impl FnOnce(ConnResources<U>) -> Core<Self>,
     ) -> Result<Conn<Self>> {
-        if self.stopping.load() {
-            return Err(error(Errno::ESHUTDOWN));
-        }
         let dev = self.address.resources().ok_or(error(Errno::ENETDOWN))?;
         let serial = self.next_serial.fetch_increment();
         let placement = self.ulp.place(nid, serial as u32);
@@ -221,16 +245,25 @@ impl<U: Upcalls> Ni<U> {
             done: |conn| Conn::from(conn).done_work(),
             abort: |conn| Conn::from(conn).abort_work(),
             cm: |conn| Conn::from(conn).cm_work(),
+            close: |conn| Conn::from(conn).close_work(),
         };
-        let conn = Conn::new(
-            self,
-            ConnInfo { peer: nid, serial, placement, wanted_depth, permit },
-            &dev,
-            core,
-            fns,
-        )?;
-        peer.add(conn.clone(), conn.info.permit.is_none()).map_err(|_| ENOMEM)?;
-        Ok(conn)
+        let info = ConnInfo { peer: nid, serial, placement, wanted_depth, permit };
+        let conn = Conn::new(self, info, &dev, core, fns)?;
+
+        // Whoever stops the NI or takes its device away takes this lock afterwards, and so finds
+        // each connection that passes these checks.
+        let mut bucket = self.peers.lock_with_room(nid, Addition::Connection)?;
+        let added = if self.stopping.load() {
+            Err(error(Errno::ESHUTDOWN))
+        } else if !self.address.has_resources(&dev) {
+            Err(error(Errno::ENETDOWN))
+        } else {
+            let active = conn.info.permit.is_none();
+            bucket.get(nid).and_then(|peer| peer.add(conn.clone(), active).ok()).ok_or(ENOMEM)
+        };
+        bucket.tidy(nid);
+        drop(bucket);
+        added.map(|()| conn)
     }
 
     /// Accepts a connection request for this NI.
@@ -253,12 +286,7 @@ impl<U: Upcalls> Ni<U> {
             .take(*cm.remote_address().ip(), depth)
             .map_err(|why| request.reject(why))?;
         let core = |ops| Core::<Self>::passive(ops, agreement, settings, &config::context::<U>());
-        let mut bucket = self.peers.lock(nid);
-        let conn = bucket
-            .get_or_add(nid)
-            .and_then(|peer| self.add_conn(peer, nid, Some(permit), depth, core));
-        bucket.tidy(nid);
-        drop(bucket);
+        let conn = self.add_conn(nid, Some(permit), depth, core);
         conn.and_then(|conn| conn.accept(cm)).map_err(|_| request.reject(RejectCause::NoResources))
     }
 
@@ -271,10 +299,14 @@ impl<U: Upcalls> Ni<U> {
     /// Closes the connections of `nid`, which may be the wildcard. Returns whether there were any.
     pub fn disconnect(&self, nid: Nid, cause: Cause) -> bool {
         let mut found = false;
-        for conn in self.peers.conns() {
-            if [Nid::ANY, conn.info.peer].contains(&nid) {
-                conn.close(cause);
-                found = true;
+        // Closing one that is connecting can wait for memory, so the others go first.
+        for all in [false, true] {
+            for conn in self.peers.conns() {
+                if [Nid::ANY, conn.info.peer].contains(&nid) && (all || conn.was_established.load())
+                {
+                    conn.close(cause);
+                    found = true;
+                }
             }
         }
         found
@@ -314,15 +346,14 @@ impl<U: Upcalls> ConnOwner for Ni<U> {
     fn ended(&self, conn: &Conn<Self>, cause: &Cause) -> Option<Verdict<U::Mapping, Heap>> {
         let (nid, settings) = (conn.info.peer, self.settings());
         let mut bucket = self.peers.lock(nid);
-        let peer = bucket.get(nid)?;
-        let mut verdict = peer.ended(conn, cause, &settings, &config::context::<U>());
-        if let Some(Err(error)) =
-            verdict.reconnect.map(|attempt| self.connect(peer, nid, settings, attempt))
-        {
-            verdict.failed = peer.take_unsendable();
-            verdict.outcome = Outcome::Failed(errno(error), Health::LocalDropped);
-        }
+        let mut verdict = bucket.get(nid)?.ended(conn, cause, &settings, &config::context::<U>());
         bucket.tidy(nid);
+        drop(bucket);
+        if let Some(Err(failed)) =
+            verdict.reconnect.map(|attempt| self.connect(nid, settings, attempt))
+        {
+            (verdict.failed, verdict.outcome) = failed;
+        }
         Some(verdict)
     }
 

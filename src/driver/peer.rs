@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An NI's peers, in buckets that are locked one at a time.
+//! An NI's peers, in buckets that are locked one at a time. Closing takes those locks, so nobody
+//! sleeps under them.
 
-use proto::Nid;
-use sys::{new_mutex, prelude::*, Map, Mutex, MutexGuard};
+use proto::{Addition, Nid};
+use sys::{new_mutex, prelude::*, with_noio, Map, MapEntry, Mutex, MutexGuard};
 
 use crate::{
     conn::{Conn, ConnOwner, MappingOf},
@@ -22,13 +23,6 @@ pub(crate) struct Bucket<N: ConnOwner>(Map<Nid, Peer<N>>);
 impl<N: ConnOwner> Bucket<N> {
     pub(crate) fn get(&mut self, nid: Nid) -> Option<&mut Peer<N>> {
         self.0.get_mut(&nid)
-    }
-
-    pub(crate) fn get_or_add(&mut self, nid: Nid) -> Result<&mut Peer<N>> {
-        if self.0.get(&nid).is_none() {
-            self.0.insert(nid, Peer::default())?;
-        }
-        self.get(nid).ok_or(ENOMEM)
     }
 
     /// Forgets the peer if there is nothing to remember, or else the stalest one if it is full.
@@ -67,6 +61,27 @@ impl<N: ConnOwner> Peers<N> {
         let hash = nid.0.wrapping_mul(0x61c8_8646_80b5_83eb) >> (u64::BITS - BUCKET_BITS);
         #[expect(clippy::indexing_slicing, reason = "the hash has `BUCKET_BITS` bits")]
         self.0[hash as usize].lock()
+    }
+
+    /// As [`lock`](Self::lock), once the peer is there and has room for `what`. Unless the caller
+    /// adds that, it must [`tidy`](Bucket::tidy). May wait for memory, with the bucket unlocked.
+    pub(crate) fn lock_with_room(
+        &self,
+        nid: Nid,
+        what: Addition,
+    ) -> Result<MutexGuard<'_, Bucket<N>>> {
+        let mut bucket = self.lock(nid);
+        while let Some(capacity) = bucket.get(nid).unwrap_or(&mut Peer::default()).lacks(what) {
+            drop(bucket);
+            let new = Peer::with_room(what, capacity).map_err(|_| ENOMEM)?;
+            let entry = with_noio(|| MapEntry::new(nid, new))?;
+            bucket = self.lock(nid);
+            match bucket.get(nid) {
+                Some(peer) => peer.grow(entry.into_value()),
+                None => bucket.0.insert(entry),
+            }
+        }
+        Ok(bucket)
     }
 
     /// Every connection that is there throughout, newest first within a bucket. No bucket is locked

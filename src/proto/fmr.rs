@@ -63,6 +63,11 @@ impl<R, S: Storage> DirtyMrs<R, S> {
     /// Keeps a region whose registration and writes have completed, or hands it back if there is no
     /// memory. Returns whether that started a flush.
     pub fn keep(&mut self, mr: R, fingerprint: u64, policy: &FmrPolicy) -> Result<bool, R> {
+        if let Some(Ok(larger)) =
+            self.entries.next_capacity().map(|it| Queue::with_capacity(it, S::Node::default()))
+        {
+            self.entries.grow(larger);
+        }
         let entry = Entry { mr, fingerprint: policy.caches.then_some(fingerprint) };
         self.entries.push(entry).map_err(|entry| entry.mr)?;
         Ok(self.undue() >= policy.flush_trigger as usize && self.flush())

@@ -52,7 +52,7 @@ pub use mr_state::MrState;
 pub use nid::Nid;
 pub use ops::{ConnOps, CreateError, Role, SgOffset, Shortage};
 pub use outcome::{Errno, Health, Outcome};
-pub use peer::{Peer, Report, Verdict};
+pub use peer::{Addition, Peer, Report, Verdict};
 pub use storage::{NoMemory, Queue, Storage};
 pub use time::{Instant, Seconds};
 pub use violation::Violation;

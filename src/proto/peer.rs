@@ -13,8 +13,7 @@ use crate::{
     options::Settings,
     storage::Queue,
     wire::Version,
-    Attempt, Cause, Context, Errno, History, Instant, NoMemory, Outcome, Outgoing, Seconds,
-    Storage,
+    Attempt, Cause, Context, History, Instant, NoMemory, Outcome, Outgoing, Seconds, Storage,
 };
 
 /// Retries in a row that go at once. Later ones wait for [`RETRY_PAUSE`].
@@ -46,6 +45,15 @@ pub struct Verdict<M, S: Storage> {
     pub down: bool,
 }
 
+/// What a [`Peer`] must have room for before it can take one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addition {
+    /// For [`Peer::hold`].
+    Message,
+    /// For [`Peer::add`].
+    Connection,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ConnState {
     Connecting,
@@ -62,9 +70,13 @@ struct Member<C> {
 }
 
 /// The state of one peer, whose messages are `M` and whose connections are named by `C`.
+///
+/// Only [`with_room`](Self::with_room) allocates, so that nobody sleeps under the peer's lock.
 pub struct Peer<M, C, S: Storage> {
     members: Queue<Member<C>, S>,
     waiting: Queue<Outgoing<M>, S>,
+    /// Attempts that have been handed out, and are neither added nor abandoned yet.
+    starting: usize,
     /// What the peer last took or asked for, so that the next attempt need not negotiate.
     offer: Option<Offer>,
     turn: usize,
@@ -79,6 +91,7 @@ impl<M, C, S: Storage> Default for Peer<M, C, S> {
         Self {
             members: Queue::default(),
             waiting: Queue::default(),
+            starting: 0,
             offer: None,
             turn: 0,
             generation: 0,
@@ -90,6 +103,30 @@ impl<M, C, S: Storage> Default for Peer<M, C, S> {
 }
 
 impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
+    /// A new one, with room for `capacity` of `what`.
+    pub fn with_room(what: Addition, capacity: usize) -> Result<Self, NoMemory> {
+        let (mut peer, node) = (Self::default(), S::Node::default());
+        match what {
+            Addition::Message => peer.waiting = Queue::with_capacity(capacity, node)?,
+            Addition::Connection => peer.members = Queue::with_capacity(capacity, node)?,
+        }
+        Ok(peer)
+    }
+
+    /// The capacity that it needs before it can take one more of `what`, if it has less.
+    pub fn lacks(&self, what: Addition) -> Option<usize> {
+        match what {
+            Addition::Message => self.waiting.next_capacity().filter(|_| self.waiting() < BACKLOG),
+            Addition::Connection => self.members.next_capacity(),
+        }
+    }
+
+    /// Takes over the room of a `new` one.
+    pub fn grow(&mut self, new: Self) {
+        self.members.grow(new.members);
+        self.waiting.grow(new.waiting);
+    }
+
     /// All its connections, in any state.
     pub fn connections(&self) -> impl Iterator<Item = &C> {
         self.members.iter().map(|member| &member.connection)
@@ -97,7 +134,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
 
     /// Whether it has neither connections nor messages.
     pub fn is_idle(&self) -> bool {
-        self.members.is_empty() && self.waiting.is_empty()
+        self.members.is_empty() && self.waiting.is_empty() && self.starting == 0
     }
 
     /// Whether its loss has been reported, and its return has not.
@@ -135,7 +172,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
 
     /// Connections that can carry a message, or soon may.
     fn count_usable(&self) -> usize {
-        self.count(|state| state != ConnState::Closing)
+        self.count(|state| state != ConnState::Closing).saturating_add(self.starting)
     }
 
     fn member(&mut self, connection: &C) -> Option<&mut Member<C>> {
@@ -162,33 +199,47 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
     }
 
     /// Keeps a message until there is a connection, or hands it back if there is no room.
-    pub fn hold(&mut self, outgoing: Outgoing<M>) -> Result<(), (Outgoing<M>, Errno)> {
+    pub fn hold(&mut self, outgoing: Outgoing<M>) -> Result<(), Outgoing<M>> {
         if self.waiting.len() >= BACKLOG {
-            return Err((outgoing, Errno::ENOBUFS));
+            return Err(outgoing);
         }
-        self.waiting.push(outgoing).map_err(|outgoing| (outgoing, Errno::ENOMEM))
+        self.waiting.push(outgoing)
     }
 
-    /// Whether any connection can carry a message, or soon may.
-    pub fn is_usable(&self) -> bool {
+    fn is_usable(&self) -> bool {
         self.count_usable() > 0
     }
 
     /// The attempts to start for a message that has waited `since` then: none if any is under way.
-    pub fn attempts(&self, since: Instant, settings: &Settings, cx: &Context) -> RepeatN<Attempt> {
+    /// Each must be [added](Self::add) or [abandoned](Self::abandon), as must [`Verdict::reconnect`].
+    pub fn attempts(
+        &mut self,
+        since: Instant,
+        settings: &Settings,
+        cx: &Context,
+    ) -> RepeatN<Attempt> {
         let offer = self.offer.unwrap_or(Offer::new(settings));
         let attempt = Attempt { offer, not_before: cx.now, give_up: since.after(cx.timeout) };
-        repeat_n(attempt, if self.is_usable() { 0 } else { settings.conns_per_peer.into() })
+        let count = if self.is_usable() { 0 } else { settings.conns_per_peer.into() };
+        self.starting = self.starting.saturating_add(count);
+        repeat_n(attempt, count)
     }
 
     /// Adds an attempt: ours if `active`, otherwise the peer's.
     pub fn add(&mut self, connection: C, active: bool) -> Result<(), NoMemory> {
         let state = if active { ConnState::Connecting } else { ConnState::Accepting };
-        self.members.push(Member { connection, state, generation: None }).map_err(|_| NoMemory)
+        self.members.push(Member { connection, state, generation: None }).map_err(|_| NoMemory)?;
+        self.starting = self.starting.saturating_sub(active.into());
+        Ok(())
     }
 
-    /// Takes the waiting messages if no attempt could be started for them.
-    pub fn take_unsendable(&mut self) -> Queue<Outgoing<M>, S> {
+    /// Gives up an attempt that could not be started. Returns the messages for which it was the last.
+    pub fn abandon(&mut self) -> Queue<Outgoing<M>, S> {
+        self.starting = self.starting.saturating_sub(1);
+        self.take_unsendable()
+    }
+
+    fn take_unsendable(&mut self) -> Queue<Outgoing<M>, S> {
         if self.is_usable() {
             Queue::default()
         } else {
@@ -265,7 +316,8 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
         if let Some(offer) = next_offer {
             self.offer = Some(offer);
             verdict.reconnect = self.retry(offer, settings, cx);
-            if verdict.reconnect.is_some() || self.is_usable() {
+            self.starting = self.starting.saturating_add(verdict.reconnect.is_some().into());
+            if self.is_usable() {
                 return verdict;
             }
         }
@@ -298,7 +350,7 @@ impl<M, C: PartialEq, S: Storage> Peer<M, C, S> {
                 self.lost |= report == Report::Lost;
             }
         }
-        if self.members.is_empty() {
+        if self.is_idle() {
             *self = Self { lost: self.lost, history: self.history, ..Self::default() };
         }
         verdict

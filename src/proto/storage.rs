@@ -24,7 +24,7 @@ pub trait Storage {
     ) -> Result<Self::Array<T>, NoMemory>;
 }
 
-/// A ring that grows when it is full.
+/// A ring. It never allocates after it is made.
 pub struct Queue<T, S: Storage> {
     slots: S::Array<Option<T>>,
     head: usize,
@@ -72,9 +72,9 @@ impl<T, S: Storage> Queue<T, S> {
         self.slots.iter_mut().flatten()
     }
 
-    /// Appends `value`, or hands it back if there is no memory.
+    /// Appends `value`, or hands it back if the ring is full.
     pub(crate) fn push(&mut self, value: T) -> Result<(), T> {
-        if self.len == self.slots.len() && self.grow().is_err() {
+        if self.len == self.slots.len() {
             return Err(value);
         }
         let Some(slot) = self.slot_of(self.len).and_then(|at| self.slots.get_mut(at)) else {
@@ -103,14 +103,18 @@ impl<T, S: Storage> Queue<T, S> {
         self.pop()
     }
 
-    #[cold]
-    fn grow(&mut self) -> Result<(), NoMemory> {
-        let capacity = self.len.saturating_mul(2).max(Self::FIRST_CAPACITY);
-        let mut slots = S::array(capacity, S::Node::default(), || None)?;
-        let len = self.len;
-        slots.iter_mut().take(len).for_each(|slot| *slot = self.pop());
-        *self = Self { slots, head: 0, len };
-        Ok(())
+    /// The capacity to grow to, if it is full.
+    pub(crate) fn next_capacity(&self) -> Option<usize> {
+        (self.len == self.slots.len()).then(|| self.len.saturating_mul(2).max(Self::FIRST_CAPACITY))
+    }
+
+    /// Moves into the slots of the `empty` ring, if it has more.
+    pub(crate) fn grow(&mut self, empty: Self) {
+        let (mut slots, len) = (empty.slots, self.len);
+        if slots.len() > self.slots.len() {
+            slots.iter_mut().take(len).for_each(|slot| *slot = self.pop());
+            *self = Self { slots, head: 0, len };
+        }
     }
 }
 

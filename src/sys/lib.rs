@@ -45,7 +45,7 @@ pub use backend::{
 };
 pub use boxed::Box;
 pub use deferred_drop::DeferredDrop;
-pub use map::Map;
+pub use map::{Map, MapEntry};
 pub use mutex::{Mutex, MutexGuard};
 pub use numa::NumaNode;
 pub use owner::{Owner, Ref};

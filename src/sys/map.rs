@@ -7,6 +7,21 @@ use crate::{backend, prelude::*};
 /// A red-black tree, with one allocation for each entry.
 pub struct Map<K, V>(backend::Map<K, V>);
 
+/// A key and its value, allocated ahead so that inserting them does not sleep.
+pub struct MapEntry<K, V>(backend::MapEntry<K, V>);
+
+impl<K, V> MapEntry<K, V> {
+    /// Allocates one.
+    pub fn new(key: K, value: V) -> Result<Self> {
+        backend::MapEntry::new(key, value, backend::GFP_KERNEL).map(Self).map_err(|_| ENOMEM)
+    }
+
+    /// Frees it, but for its value.
+    pub fn into_value(self) -> V {
+        self.0.to_key_value().1
+    }
+}
+
 impl<K: Ord, V> Map<K, V> {
     /// The value for `key`.
     pub fn get(&self, key: &K) -> Option<&V> {
@@ -18,9 +33,9 @@ impl<K: Ord, V> Map<K, V> {
         self.0.get_mut(key)
     }
 
-    /// Adds an entry, or replaces the one with that key. A failure changes nothing.
-    pub fn insert(&mut self, key: K, value: V) -> Result {
-        self.0.try_create_and_insert(key, value, backend::GFP_KERNEL).map(drop).map_err(|_| ENOMEM)
+    /// Adds an entry, or replaces the one with that key.
+    pub fn insert(&mut self, entry: MapEntry<K, V>) {
+        self.0.insert(entry.0);
     }
 
     /// Takes an entry out.

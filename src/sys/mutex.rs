@@ -31,6 +31,11 @@ impl<T: Unpin> Mutex<T> {
     pub fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard(self.0.lock())
     }
+
+    /// Gives `None` instead of sleeping.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().map(MutexGuard)
+    }
 }
 
 impl<T> Deref for MutexGuard<'_, T> {

@@ -2,7 +2,7 @@
 
 //! The workqueues, by what their work may wait for.
 
-/// Each of the first five has a rescuer, so work on it goes on under memory reclaim, and never
+/// Each but the last has a rescuer, so work on it goes on under memory reclaim, and never
 /// waits behind work of another kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueKind {
@@ -14,8 +14,10 @@ pub enum QueueKind {
     Done,
     /// Deadlines. Unbound; waits as `Io` does.
     Timer,
-    /// Connecting and closing. Unbound; may wait for verbs, the CM, and memory.
+    /// Connecting. Unbound; may wait for verbs, the CM, and memory.
     Cm,
+    /// Closing. Unbound; may wait for verbs and the CM, and for locks as `Io` does.
+    Close,
     /// Devices and pools. Unbound, with no rescuer; may wait for anything, other work included.
     Dev,
 }

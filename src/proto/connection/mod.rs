@@ -31,8 +31,7 @@ use crate::{
     options::Settings,
     storage::Queue,
     wire::Endpoint,
-    Balance, BufferId, Cause, Completed, ConnOps, Errno, Instant, Nid, Outcome, QueueSizes,
-    Seconds, Wait,
+    Balance, BufferId, Cause, Completed, ConnOps, Instant, Nid, Outcome, QueueSizes, Seconds, Wait,
 };
 
 /// How long closing waits for its markers.
@@ -208,10 +207,7 @@ impl<F: ConnOps> Connection<F> {
         self.last_heard = Some(cx.now);
         let result = match (&self.phase, &mut self.channel) {
             (Phase::Established, Some(channel)) => channel.receive(&mut self.ops, buffer, cx),
-            (Phase::Connecting(_), _) => self
-                .early
-                .push(buffer)
-                .map_err(|_| Cause::Local("queueing a receive", Errno::ENOMEM)),
+            (Phase::Connecting(_), _) => self.early.push(buffer).map_err(|_| Cause::INCONSISTENT),
             _ => Ok(()),
         };
         if let Err(cause) = result {

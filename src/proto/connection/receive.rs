@@ -84,7 +84,7 @@ impl<F: ConnOps> Channel<F> {
             (Offer::Get(..), Some(Operation::Get)) => TransferKind::Get,
             _ => return Err(Violation::WrongKind(kind).into()),
         };
-        // The credit bounds the queue, so this never allocates.
+        // The credit bounds the queue.
         let delivery = Delivery { header, kind: transfer_kind, token: RxToken { buffer, offer } };
         self.deliveries.push(delivery).map_err(|_| Cause::INCONSISTENT)
     }

@@ -12,7 +12,7 @@ pub use kernel::{
         flags::{GFP_KERNEL, GFP_NOWAIT},
         KBox as Box, KVVec as Vec,
     },
-    rbtree::RBTree as Map,
+    rbtree::{RBTree as Map, RBTreeNode as MapEntry},
     sync::{Arc, MutexGuard},
 };
 use kernel::{

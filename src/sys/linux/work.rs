@@ -32,7 +32,7 @@ impl Drop for Queue {
 }
 
 /// In the order of [`QueueKind`].
-type Queues = [Queue; 6];
+type Queues = [Queue; 7];
 
 /// The module's workqueues.
 pub struct WorkQueues {
@@ -58,6 +58,7 @@ impl WorkQueues {
             Queue::new(c"done", per_cpu)?,
             Queue::new(c"timer", C_WQ_UNBOUND | C_WQ_MEM_RECLAIM)?,
             Queue::new(c"cm", C_WQ_UNBOUND | C_WQ_MEM_RECLAIM)?,
+            Queue::new(c"close", C_WQ_UNBOUND | C_WQ_MEM_RECLAIM)?,
             Queue::new(c"dev", C_WQ_UNBOUND)?,
         ])?;
         Ok(Self { owner: Owner::new(queues.clone())?, queues })

@@ -68,6 +68,19 @@ impl<T> DerefMut for Vec<T> {
     }
 }
 
+pub struct MapEntry<K, V>(K, V);
+
+impl<K, V> MapEntry<K, V> {
+    pub(crate) fn new(key: K, value: V, flags: Flags) -> Result<Self, NoMemory> {
+        allocate(size_of::<(K, V)>(), flags).then_some(Self(key, value)).ok_or(NoMemory)
+    }
+
+    #[expect(clippy::wrong_self_convention, reason = "Rust for Linux names it so")]
+    pub(crate) fn to_key_value(self) -> (K, V) {
+        (self.0, self.1)
+    }
+}
+
 pub struct Map<K, V>(BTreeMap<K, V>);
 
 impl<K, V> Map<K, V> {
@@ -77,13 +90,8 @@ impl<K, V> Map<K, V> {
 }
 
 impl<K: Ord, V> Map<K, V> {
-    pub(crate) fn try_create_and_insert(
-        &mut self,
-        key: K,
-        value: V,
-        flags: Flags,
-    ) -> Result<Option<V>, NoMemory> {
-        allocate(size_of::<(K, V)>(), flags).then(|| self.0.insert(key, value)).ok_or(NoMemory)
+    pub(crate) fn insert(&mut self, MapEntry(key, value): MapEntry<K, V>) {
+        self.0.insert(key, value);
     }
 }
 

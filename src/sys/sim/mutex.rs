@@ -22,8 +22,8 @@ macro_rules! lock_class {
 pub struct Mutex<T> {
     value: sync::Mutex<T>,
     class: LockClass,
-    /// See [`Held::polled`].
-    polled: AtomicFlag,
+    /// See [`Held::polled`]. The simulated kernel's own locks have none.
+    polled: Option<AtomicFlag>,
 }
 
 pub struct MutexGuard<'a, T> {
@@ -32,30 +32,46 @@ pub struct MutexGuard<'a, T> {
 }
 
 pub fn new_mutex<T>(value: T, class: LockClass) -> Option<Mutex<T>> {
-    kernel::allocate(size_of::<T>(), GFP_KERNEL).then(|| Mutex::new(value, class))
+    kernel::allocate(size_of::<T>(), GFP_KERNEL)
+        .then(|| Mutex { polled: Some(AtomicFlag::new(false)), ..Mutex::new(value, class) })
 }
 
 impl<T> Mutex<T> {
     /// One that is part of the simulated kernel, and so takes no allocation.
     pub fn new(value: T, class: LockClass) -> Self {
-        Self { value: sync::Mutex::new(value), class, polled: AtomicFlag::new(false) }
+        Self { value: sync::Mutex::new(value), class, polled: None }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        if kernel::with(|state| state.order.check(&state.current, self.class)) {
-            self.polled.store(true);
-        }
+        self.set_polled(kernel::with(|state| state.order.check(&state.current, self.class)));
         kernel::preempt();
-        let value = loop {
-            match self.value.try_lock() {
-                Ok(value) => break value,
-                Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
-                Err(TryLockError::WouldBlock) => kernel::block(self, self.class, None),
+        loop {
+            match self.acquire() {
+                Some(guard) => return guard,
+                None => kernel::block(self, self.class, None),
             }
+        }
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        kernel::preempt();
+        self.acquire()
+    }
+
+    fn acquire(&self) -> Option<MutexGuard<'_, T>> {
+        let value = match self.value.try_lock() {
+            Ok(value) => value,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
         };
-        let held = Held { class: self.class, polled: self.polled.load() };
+        let held =
+            Held { class: self.class, polled: self.polled.as_ref().is_some_and(AtomicFlag::load) };
         kernel::with(|state| state.current.held.push(held));
-        MutexGuard { value, mutex: self }
+        Some(MutexGuard { value, mutex: self })
+    }
+
+    fn set_polled(&self, polled: bool) {
+        self.polled.iter().filter(|_| polled).for_each(|flag| flag.store(true));
     }
 }
 
@@ -64,7 +80,7 @@ impl<T> Drop for MutexGuard<'_, T> {
         kernel::with(|state| {
             let held = &mut state.current.held;
             if let Some(index) = held.iter().rposition(|held| held.class == self.mutex.class) {
-                self.mutex.polled.store(held.remove(index).polled);
+                self.mutex.set_polled(held.remove(index).polled);
             }
         });
         kernel::wake_one(self.mutex);

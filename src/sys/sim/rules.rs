@@ -36,7 +36,7 @@ pub enum Wait {
 /// A lock that a task has.
 pub(super) struct Held {
     pub(super) class: LockClass,
-    /// Polling takes it: it is an established connection's, or one that is taken under that.
+    /// Whatever polls, keeps time or closes waits for it, itself or through another lock.
     pub(super) polled: bool,
 }
 
@@ -48,6 +48,7 @@ pub(super) fn check_sleep(task: &Current, wait: Wait) {
     let allowed = match context {
         Context::Interrupt | Context::Work(QueueKind::Io | QueueKind::Timer) => false,
         Context::CmEvent | Context::Work(QueueKind::Cm) => wait != Wait::UpperLayer,
+        Context::Work(QueueKind::Close) => matches!(wait, Wait::Verbs | Wait::Work),
         Context::Sender => wait != Wait::Memory || task.noio,
         Context::Process | Context::Work(_) => true,
     };
@@ -62,7 +63,7 @@ pub(super) fn check_sleep(task: &Current, wait: Wait) {
 pub(super) struct LockOrder(Vec<(LockClass, LockClass)>);
 
 impl LockOrder {
-    /// Notes that `task` wants a lock. Returns whether polling could wait for it.
+    /// Notes that `task` wants a lock. Returns whether that makes it [`Held::polled`].
     pub(super) fn check(&mut self, task: &Current, class: LockClass) -> bool {
         if panicking() {
             return false;
@@ -74,7 +75,8 @@ impl LockOrder {
                 self.0.push((outer, class));
             }
         }
-        task.held.iter().any(|held| held.polled)
+        matches!(task.context, Context::Work(QueueKind::Io | QueueKind::Timer | QueueKind::Close))
+            || task.held.iter().any(|held| held.polled)
     }
 
     fn leads(&self, from: LockClass, to: LockClass) -> bool {

@@ -154,6 +154,26 @@ fn a_peer_is_reached_again_while_its_old_mrs_are_being_destroyed() {
 }
 
 #[test]
+fn a_connection_closes_while_another_waits_for_memory_to_connect() {
+    for (established, connecting) in [(1, 2), (2, 1)] {
+        let mut cluster = cluster_of(&[Config::depth(8); 3]);
+        cluster.inject(established, Fault::Park, 30 * SECOND);
+        let sink = cluster.send(0, established, Job::get(9000));
+        cluster.run_for(SECOND);
+        let now = cluster.platform(0).kernel.enter(sys::backend::kernel::now);
+        cluster.platform(0).conditions().handlers_sleep_until = now + 20 * SECOND;
+        cluster.send(0, connecting, Job::immediate(8));
+        // The attempt's deadline passes.
+        cluster.run_for(6 * SECOND);
+        assert_eq!(cluster.platform(0).kernel.tasks(), ["CmEvent waits for time to pass"]);
+        cluster.inject(0, Fault::Disconnect, 0);
+        cluster.run_for(SECOND);
+        assert!(matches!(cluster.outcome(0, sink), Some(Outcome::Failed(..))));
+        cluster.finish();
+    }
+}
+
+#[test]
 fn a_close_waits_three_seconds_only_for_markers_that_are_lost() {
     for (markers, seconds) in [(Markers::Complete, 0), (Markers::Refused, 0), (Markers::Lost, 3)] {
         let mut cluster = connected();
@@ -195,7 +215,6 @@ fn each_allocation_of_a_connection_may_fail() {
 fn one_failed_allocation_costs_at_most_one_of_two_connections() {
     let mut config = Config::depth(8);
     config.settings.conns_per_peer = 2;
-    let mut failed_although_connecting = 0;
     for successes in 0.. {
         let mut cluster = cluster_of(&[config; 2]);
         cluster.excuse(0);
@@ -208,10 +227,8 @@ fn one_failed_allocation_costs_at_most_one_of_two_connections() {
             break;
         }
         assert!(depths.iter().all(|depth| depth == "8"), "a shortage made it shallow");
-        failed_although_connecting += u32::from(!sent && !depths.is_empty());
+        assert_eq!(sent, !depths.is_empty());
     }
-    // That is the allocation of the message's own place in the queue.
-    assert_eq!(failed_although_connecting, 1);
 }
 
 #[test]

@@ -8,10 +8,10 @@ use proto::{
     limits::BACKLOG,
     options::Settings,
     wire::Endpoint,
-    Attempt, Cause, Context, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
+    Addition, Attempt, Cause, Context, Errno, Health, Outcome, Outgoing, Report, Seconds, Stage,
     TransferKind, Verdict, Violation,
 };
-use sim::{allow_allocations, settings, A, B, CONTEXT};
+use sim::{settings, A, B, CONTEXT};
 
 use crate::handshake::reject;
 
@@ -31,7 +31,20 @@ impl Rig {
         Self { peer: Default::default(), settings, cx: CONTEXT, added: 0 }
     }
 
+    fn make_room(&mut self, what: Addition) {
+        if let Some(capacity) = self.peer.lacks(what) {
+            self.peer.grow(proto::Peer::with_room(what, capacity).unwrap());
+        }
+    }
+
+    fn hold(&mut self) -> bool {
+        self.make_room(Addition::Message);
+        let outgoing = Outgoing { message: (), kind: TransferKind::Immediate, since: self.cx.now };
+        self.peer.hold(outgoing).is_ok()
+    }
+
     fn add(&mut self, active: bool) -> u32 {
+        self.make_room(Addition::Connection);
         self.peer.add(self.added, active).unwrap();
         self.added += 1;
         self.added - 1
@@ -40,8 +53,7 @@ impl Rig {
     fn send(&mut self) -> Vec<Attempt> {
         let attempts: Vec<_> = self.peer.attempts(self.cx.now, &self.settings, &self.cx).collect();
         attempts.iter().for_each(|_| _ = self.add(true));
-        let outgoing = Outgoing { message: (), kind: TransferKind::Immediate, since: self.cx.now };
-        assert!(self.peer.hold(outgoing).is_ok());
+        assert!(self.hold());
         attempts
     }
 
@@ -219,14 +231,33 @@ fn a_failed_attempt_blames_the_right_party() {
 }
 
 #[test]
-fn without_memory_a_message_is_handed_back() {
+fn without_room_a_peer_takes_nothing() {
     let mut rig = Rig::new(1);
     let outgoing = Outgoing { message: (), kind: TransferKind::Put, since: CONTEXT.now };
-    allow_allocations(0);
-    let refused =
-        (rig.peer.hold(outgoing).err().map(|(_, why)| why), rig.peer.add(0, true).is_err());
-    allow_allocations(u64::MAX);
-    assert_eq!((refused, rig.peer.is_idle()), ((Some(Errno::ENOMEM), true), true));
+    assert!(rig.peer.hold(outgoing).is_err() && rig.peer.add(0, true).is_err());
+    assert!(rig.peer.is_idle());
+}
+
+#[test]
+fn room_that_another_sender_has_outgrown_loses_no_message() {
+    let mut rig = Rig::new(1);
+    let capacity = rig.peer.lacks(Addition::Message).unwrap();
+    let late = proto::Peer::with_room(Addition::Message, capacity).unwrap();
+    assert!((0..=capacity).all(|_| rig.hold()));
+    rig.peer.grow(late);
+    assert_eq!(count(rig.peer.take_waiting()), capacity + 1);
+}
+
+#[test]
+fn attempts_that_are_being_allocated_count_until_the_last_is_abandoned() {
+    let mut rig = Rig::new(2);
+    let mut attempts = || rig.peer.attempts(CONTEXT.now, &rig.settings, &CONTEXT).count();
+    assert_eq!([attempts(), attempts()], [2, 0]);
+    assert!(!rig.peer.is_idle() && rig.hold());
+    let stranger = rig.add(false);
+    assert_eq!(count(rig.end(stranger, BROKEN).failed), 0);
+    assert_eq!([(); 2].map(|()| count(rig.peer.abandon())), [0, 1]);
+    assert!(rig.peer.is_idle());
 }
 
 #[test]
@@ -375,8 +406,7 @@ fn with_no_message_waiting_only_prompt_retries_fill_up_conns_per_peer() {
 #[test]
 fn the_messages_that_wait_for_a_connection_are_limited() {
     let mut rig = Rig::new(1);
-    let outgoing = || Outgoing { message: (), kind: TransferKind::Put, since: CONTEXT.now };
-    let held = (0..BACKLOG + 5).filter(|_| rig.peer.hold(outgoing()).is_ok()).count();
+    let held = (0..BACKLOG + 5).filter(|_| rig.hold()).count();
     assert_eq!((held, rig.peer.waiting(), rig.peer.is_idle()), (4096, 4096, false));
-    assert_eq!(rig.peer.hold(outgoing()).err().map(|(_, why)| why), Some(Errno::ENOBUFS));
+    assert_eq!(rig.peer.lacks(Addition::Message), None);
 }

@@ -10,7 +10,7 @@ use sim::{
 };
 use sys::{
     backend::{kernel, Context, Kernel, Wait},
-    new_mutex, Arc, Completion, Map, Mutex, Owner, QueueKind, Work, WorkQueues,
+    new_mutex, Arc, Completion, MapEntry, Mutex, Owner, QueueKind, Work, WorkQueues,
 };
 
 /// What the checks find when `task` runs in `context`.
@@ -83,7 +83,7 @@ fn every_kind_of_allocation_can_fail() {
             sys::Vec::<u8>::with_capacity(1).is_ok(),
             sys::Vec::<u8>::with_capacity_nowait(1).is_ok(),
             sys::Vec::new().push(0).is_ok(),
-            Map::default().insert(0, 0).is_ok(),
+            MapEntry::new(0, 0).is_ok(),
             new_mutex!(0).is_ok(),
             Completion::new().is_ok(),
             Owner::new(0).is_ok(),
@@ -133,6 +133,7 @@ fn a_context_sleeps_only_on_what_it_may() {
         (Context::Work(QueueKind::Timer), &[]),
         (Context::Work(QueueKind::Cm), &WAITS[..3]),
         (Context::CmEvent, &WAITS[..3]),
+        (Context::Work(QueueKind::Close), &WAITS[1..3]),
         (Context::Work(QueueKind::Rx), &WAITS),
         (Context::Work(QueueKind::Done), &WAITS),
         (Context::Work(QueueKind::Dev), &WAITS),
@@ -186,6 +187,25 @@ fn nobody_sleeps_under_a_lock_that_polling_takes() {
         verdicts.map(|it| it.contains("waits for Verbs under the lock")),
         [true, true, false]
     );
+}
+
+#[test]
+fn nobody_sleeps_under_a_lock_that_a_poller_a_timer_or_a_close_has_waited_for() {
+    let sleep_after = |context, take: fn(&Mutex<()>)| {
+        let [lock, ..] = locks().map(Rc::new);
+        let first = lock.clone();
+        assert_eq!(run(context, move || take(&first)), "");
+        let sleeper = move || {
+            let _held = lock.lock();
+            kernel::might_sleep(Wait::Memory);
+        };
+        run(Context::Process, sleeper).contains("waits for Memory under the lock")
+    };
+    for kind in [QueueKind::Io, QueueKind::Timer, QueueKind::Close] {
+        assert!(sleep_after(Context::Work(kind), |lock| drop(lock.lock())));
+        assert!(!sleep_after(Context::Work(kind), |lock| drop(lock.try_lock())));
+    }
+    assert!(!sleep_after(Context::Work(QueueKind::Cm), |lock| drop(lock.lock())));
 }
 
 #[test]

@@ -15,6 +15,28 @@ struct Entry<K, V> {
     value: V,
 }
 
+/// An entry that is in no tree.
+pub struct MapEntry<K, V>(Box<Entry<K, V>>);
+
+// SAFETY: Outside a tree, the node's pointers are never followed.
+unsafe impl<K: Send, V: Send> Send for MapEntry<K, V> {}
+
+impl<K, V> MapEntry<K, V> {
+    pub fn new(key: K, value: V, _flags: u32) -> Result<Self, AllocError> {
+        let mut room = new_box(NO_NODE).ok_or(AllocError)?;
+        room.write(Entry { node: rb_node::default(), key, value });
+        // SAFETY: The box has just been filled.
+        Ok(Self(unsafe { Box::from_raw(Box::into_raw(room).cast()) }))
+    }
+
+    pub fn to_key_value(self) -> (K, V) {
+        let raw = Box::into_raw(self.0).cast::<mem::MaybeUninit<Entry<K, V>>>();
+        // SAFETY: The entry is moved out of its box, which is then freed as one that holds nothing.
+        let Entry { key, value, .. } = unsafe { Box::from_raw(raw).assume_init_read() };
+        (key, value)
+    }
+}
+
 /// # Invariants
 ///
 /// Each node of the tree opens an `Entry<K, V>` from a `Box`, which the map owns. No node points to
@@ -64,12 +86,10 @@ impl<K, V> Map<K, V> {
     ///
     /// `entry` must be in this tree.
     unsafe fn unlink(&mut self, entry: NonNull<Entry<K, V>>) -> V {
-        // SAFETY: Once it is out of the tree, the entry is ours. It is moved out of its box, which
-        // is then freed as one that holds nothing.
+        // SAFETY: The entry came from a box, which is ours again once it is out of the tree.
         unsafe {
             bindings::rb_erase(entry.as_ptr().cast(), &mut self.root);
-            let room = Box::from_raw(entry.as_ptr().cast::<mem::MaybeUninit<Entry<K, V>>>());
-            room.assume_init_read().value
+            MapEntry(Box::from_raw(entry.as_ptr())).to_key_value().1
         }
     }
 }
@@ -100,21 +120,10 @@ impl<K: Ord, V> Map<K, V> {
         self.find(key).entry.map(|at| unsafe { &mut (*at.as_ptr()).value })
     }
 
-    /// Returns the value that it replaced.
-    pub fn try_create_and_insert(
-        &mut self,
-        key: K,
-        value: V,
-        _flags: u32,
-    ) -> Result<Option<V>, AllocError> {
-        let Place { entry, parent, is_left } = self.find(&key);
-        if let Some(at) = entry {
-            // SAFETY: The entry is in the tree, which is borrowed exclusively.
-            return Ok(Some(mem::replace(unsafe { &mut (*at.as_ptr()).value }, value)));
-        }
-        let mut room = new_box(NO_NODE).ok_or(AllocError)?;
-        room.write(Entry { node: rb_node::default(), key, value });
-        let node = Box::into_raw(room).cast();
+    pub fn insert(&mut self, entry: MapEntry<K, V>) {
+        self.remove(&entry.0.key);
+        let Place { entry: None, parent, is_left } = self.find(&entry.0.key) else { return };
+        let node = Box::into_raw(entry.0).cast();
         // SAFETY: The node opens a new entry, and `find` has just found this link empty.
         unsafe {
             let link = match (parent.is_null(), is_left) {
@@ -125,7 +134,6 @@ impl<K: Ord, V> Map<K, V> {
             bindings::c_rb_link_node(node, parent, link);
             bindings::rb_insert_color(node, &mut self.root);
         }
-        Ok(None)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {

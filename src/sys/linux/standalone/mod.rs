@@ -15,7 +15,7 @@ pub use arc::{new_arc, Arc};
 pub use bindings::{C_GFP_KERNEL as GFP_KERNEL, C_GFP_NOWAIT as GFP_NOWAIT};
 pub(crate) use boxed::new_box;
 pub use boxed::Box;
-pub use map::Map;
+pub use map::{Map, MapEntry};
 pub use module::{modinfo, Loaded};
 pub use mutex::{new_mutex, LockClass, LockClassKey, Mutex, MutexGuard};
 pub use print::print;

@@ -65,6 +65,12 @@ impl<T> Mutex<T> {
         unsafe { bindings::c_mutex_lock(self.0.lock.get().cast()) };
         MutexGuard { locked: &self.0, _this_thread: PhantomData }
     }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        // SAFETY: By the invariant, `lock` is an initialised mutex.
+        let taken = unsafe { bindings::c_mutex_trylock(self.0.lock.get().cast()) };
+        taken.then(|| MutexGuard { locked: &self.0, _this_thread: PhantomData })
+    }
 }
 
 /// # Invariants

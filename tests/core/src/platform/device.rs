@@ -34,6 +34,10 @@ fn allocate_pooled() -> Result {
             return Err(ENOMEM);
         }
     }
+    if let Some(platform) = current().filter(|_| kernel::context() == Context::CmEvent) {
+        let until = platform.conditions().handlers_sleep_until;
+        kernel::sleep(Wait::Memory, until.saturating_sub(kernel::now()));
+    }
     allocate()
 }
 

@@ -116,6 +116,8 @@ pub struct Conditions {
     pub refills_fail: bool,
     /// Until when they sleep, on the kernel's clock.
     pub refills_sleep_until: Micros,
+    /// Until when those of a CM handler do, which makes a connection's reserve.
+    pub handlers_sleep_until: Micros,
     /// Until when deregistering an MR sleeps.
     pub deregs_sleep_until: Micros,
     /// See the type.
@@ -227,6 +229,7 @@ impl Platform {
             recurring_fault: None,
             refills_fail: false,
             refills_sleep_until: 0,
+            handlers_sleep_until: 0,
             deregs_sleep_until: 0,
             markers: Markers::Complete,
             peer_abuses_keys: false,
