@@ -61,11 +61,21 @@ def test_flush_after_a_failed_transfer(guests: list[Guest]) -> None:
     client, server = guests
     checks.watch_regions(client)
     generator.up(guests, f"{FMR} fmr_cache=0")
+
+    def dirty() -> int:
+        return sum(int(pool["dirty_regions"]) for pool in driver.state(client, GENERATOR, "pools"))
+
     load = generator.start(client, server.address, generator.Work("put", checks.MIB, 100_000, 8))
-    checks.eventually("regions pile up", lambda: driver.counters(client, GENERATOR)["regions"] > 24)
+    checks.eventually("regions pile up", lambda: dirty() > 24)
+    before = driver.counters(client, GENERATOR)["regions_destroyed"]
     client.run(f"echo disconnect >{CONTROL}")
     assert not generator.collect(load)[0].succeeded
-    checks.eventually("they are gone", lambda: driver.counters(client, GENERATOR)["regions"] < 12)
+    checks.eventually(
+        "they are destroyed",
+        lambda: driver.counters(client, GENERATOR)["regions_destroyed"] > before + 24,
+    )
+    # The generator's last sends may have gone on a new connection.
+    assert dirty() <= 8
     assert driver.counters(client, GENERATOR)["flushes"] > 0
     generator.verify(client, server, generator.Work("put", checks.MIB, 16, 8))
     checks.assert_regions_sound(client, GENERATOR)
