@@ -4,15 +4,17 @@ import fcntl
 import os
 import shutil
 import signal
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rig import RigError, base, host, image, qemu
-from rig.guest import Guest
+from rig.guest import Guest, GuestTimeoutError
 from rig.spec import Spec
 
 MAX_GUESTS = 4
+FIRST_BOOT_TIMEOUT = 120.0
 BOOT_TIMEOUT = 300.0
 USUAL_MACHINE = qemu.Machine()
 
@@ -23,6 +25,19 @@ class Cluster:
     machine: qemu.Machine
 
     def power_on(self, *guests: Guest) -> None:
+        """Tries twice, since a boot can hang. No driver is loaded yet, so none is at fault."""
+        try:
+            self._boot(guests, FIRST_BOOT_TIMEOUT)
+        except GuestTimeoutError as error:
+            warnings.warn(f"booting again after: {error}", stacklevel=2)
+            for guest in guests:
+                self.power_off(guest)
+            self._boot(guests, BOOT_TIMEOUT)
+
+    def power_off(self, guest: Guest) -> None:
+        qemu.stop(guest.name)
+
+    def _boot(self, guests: Sequence[Guest], timeout: float) -> None:
         for guest in guests:
             for end in ("in", "out"):
                 pipe = host.STATE / f"{guest.name}.pipe.{end}"
@@ -32,10 +47,7 @@ class Cluster:
                 guest.number, len(self.guests), guest.driver, guest.target, self.machine
             )
         for guest in guests:
-            guest.run("true", BOOT_TIMEOUT)
-
-    def power_off(self, guest: Guest) -> None:
-        qemu.stop(guest.name)
+            guest.run("true", timeout)
 
 
 def up(wanted: Sequence[Spec | str], machine: qemu.Machine = USUAL_MACHINE) -> Cluster:
