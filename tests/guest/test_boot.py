@@ -2,19 +2,24 @@
 
 import os
 import signal
+from typing import Any
 
 import pytest
 
 from rig import cluster as clusters
 from rig import generator, host, qemu
+from rig.cluster import Cluster
+from rig.guest import Guest
 
 pytestmark = pytest.mark.long
 
 
-def test_a_hung_boot_is_tried_again(cluster, guests, monkeypatch):
+def test_a_hung_boot_is_tried_again(
+    cluster: Cluster, guests: list[Guest], monkeypatch: pytest.MonkeyPatch
+) -> None:
     start_guest = qemu.start_guest
 
-    def start_and_hang(number, *rest):
+    def start_and_hang(number: int, *rest: Any) -> None:
         start_guest(number, *rest)
         os.kill(int((host.STATE / f"guest{number}.pid").read_text()), signal.SIGSTOP)
         monkeypatch.undo()
@@ -27,4 +32,4 @@ def test_a_hung_boot_is_tried_again(cluster, guests, monkeypatch):
         cluster.power_on(*guests)
 
     generator.up(guests)
-    generator.verify(*guests, generator.Work("put", 262144, 4, 4))
+    generator.verify(guests[0], guests[1], generator.Work("put", 262144, 4, 4))
