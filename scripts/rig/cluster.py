@@ -26,6 +26,8 @@ class Cluster:
 
     def power_on(self, *guests: Guest) -> None:
         """Tries twice, since a boot can hang. No driver is loaded yet, so none is at fault."""
+        if guests == (self.guests[0],) and not self.machine.has_hub(len(self.guests)):
+            raise RigError("guest 1 can restart alone only in a cluster that has a hub")
         try:
             self._boot(guests, FIRST_BOOT_TIMEOUT)
         except GuestTimeoutError as error:
@@ -74,7 +76,7 @@ def up(wanted: Sequence[Spec | str], machine: qemu.Machine = USUAL_MACHINE) -> C
                 drivers["base"] = base.build(guest.spec.base, guest.target)
             image.build(guest.target, drivers, host.STATE / f"{guest.name}.cpio")
         try:
-            if len(specs) > 2:
+            if machine.has_hub(len(specs)):
                 qemu.start_hub(len(specs))
             cluster.power_on(*cluster.guests)
         except BaseException:

@@ -39,6 +39,11 @@ class Machine:
     mebibytes: int = 1024
     # Two NUMA nodes. Node N has CPU N, and the Nth half of the memory.
     numa: bool = False
+    # Without the hub, guest 1 holds a pair's listening sockets, and so cannot restart alone.
+    hub: bool = False
+
+    def has_hub(self, size: int) -> bool:
+        return self.hub or size > 2
 
 
 def has_kvm() -> bool:
@@ -56,7 +61,7 @@ def has_kvm() -> bool:
 
 
 def start_guest(number: int, size: int, driver: str, target: Target, machine: Machine) -> None:
-    """Starts one guest of `size`. Two are joined directly, and more through the hub."""
+    """Starts one guest of `size`. Two are joined directly, unless there is a hub."""
     name = f"guest{number}"
     arm64 = target.kernel.is_arm64
     words = (
@@ -81,7 +86,7 @@ def start_guest(number: int, size: int, driver: str, target: Target, machine: Ma
             f"-object memory-backend-ram,id=node{node},size={machine.mebibytes // 2}M",
             f"-numa node,nodeid={node},cpus={node},memdev=node{node}",
         ]
-    listens = size == 2 and number == 1
+    listens = number == 1 and not machine.has_hub(size)
     plugs = {f"net{net}": _plug(net, 2 if listens else number, listens=listens) for net in NETWORKS}
     for net in NETWORKS:
         options += [

@@ -1,4 +1,4 @@
-"""The rig gets over a boot that hangs."""
+"""The rig's guests come back from a boot that hangs, and from a restart."""
 
 import os
 import signal
@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
+from rig import RigError, generator, host, qemu
 from rig import cluster as clusters
-from rig import generator, host, qemu
 from rig.cluster import Cluster
 from rig.guest import Guest
 
@@ -33,3 +33,17 @@ def test_a_hung_boot_is_tried_again(
 
     generator.up(guests)
     generator.verify(guests[0], guests[1], generator.Work("put", 262144, 4, 4))
+
+
+@pytest.mark.boot(hub=True)
+def test_either_guest_restarts_alone(cluster: Cluster, guests: list[Guest]) -> None:
+    for guest in guests[::-1]:
+        cluster.power_off(guest)
+        cluster.power_on(guest)
+    generator.up(guests)
+    generator.verify(guests[0], guests[1], generator.Work("put", 262144, 4, 4))
+
+
+def test_a_restart_that_would_cut_the_link_is_refused(cluster: Cluster) -> None:
+    with pytest.raises(RigError, match="has a hub"):
+        cluster.power_on(cluster.guests[0])

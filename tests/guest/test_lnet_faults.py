@@ -8,7 +8,7 @@ from rig.cluster import Cluster
 from rig.driver import LND
 from rig.guest import Guest, run_each
 
-pytestmark = pytest.mark.lnet
+pytestmark = [pytest.mark.lnet, pytest.mark.boot(hub=True)]
 
 
 def is_old_c(guest: Guest) -> bool:
