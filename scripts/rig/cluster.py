@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rig import RigError, base, host, image, qemu
-from rig.guest import Guest, GuestTimeoutError
+from rig.guest import Guest
 from rig.spec import Spec
 
 MAX_GUESTS = 4
@@ -25,12 +25,12 @@ class Cluster:
     machine: qemu.Machine
 
     def power_on(self, *guests: Guest) -> None:
-        """Tries twice, since a boot can hang. No driver is loaded yet, so none is at fault."""
+        """Tries twice, since a boot can hang or die. It loads no driver, so none is at fault."""
         if guests == (self.guests[0],) and not self.machine.has_hub(len(self.guests)):
             raise RigError("guest 1 can restart alone only in a cluster that has a hub")
         try:
             self._boot(guests, FIRST_BOOT_TIMEOUT)
-        except GuestTimeoutError as error:
+        except RigError as error:
             warnings.warn(f"booting again after: {error}", stacklevel=2)
             for guest in guests:
                 self.power_off(guest)

@@ -1,4 +1,4 @@
-"""The rig's guests come back from a boot that hangs, and from a restart."""
+"""The rig's guests come back from a boot that hangs or dies, and from a restart."""
 
 import os
 import signal
@@ -14,21 +14,23 @@ from rig.guest import Guest
 pytestmark = pytest.mark.long
 
 
-def test_a_hung_boot_is_tried_again(
-    cluster: Cluster, guests: list[Guest], monkeypatch: pytest.MonkeyPatch
+@pytest.mark.parametrize("fault", ["SIGSTOP", "SIGKILL"])
+def test_a_failed_boot_is_tried_again(
+    cluster: Cluster, guests: list[Guest], monkeypatch: pytest.MonkeyPatch, fault: str
 ) -> None:
     start_guest = qemu.start_guest
 
-    def start_and_hang(number: int, *rest: Any) -> None:
+    def start_and_fail(number: int, *rest: Any) -> None:
         start_guest(number, *rest)
-        os.kill(int((host.STATE / f"guest{number}.pid").read_text()), signal.SIGSTOP)
-        monkeypatch.undo()
+        if number == 2:
+            os.kill(int((host.STATE / "guest2.pid").read_text()), signal.Signals[fault])
+            monkeypatch.undo()
 
-    monkeypatch.setattr(qemu, "start_guest", start_and_hang)
-    monkeypatch.setattr(clusters, "FIRST_BOOT_TIMEOUT", 1)
+    monkeypatch.setattr(qemu, "start_guest", start_and_fail)
+    monkeypatch.setattr(clusters, "FIRST_BOOT_TIMEOUT", 40)
     for guest in guests:
         cluster.power_off(guest)
-    with pytest.warns(UserWarning, match="booting again after: guest 1: timed out"):
+    with pytest.warns(UserWarning, match="booting again after: guest 2"):
         cluster.power_on(*guests)
 
     generator.up(guests)
