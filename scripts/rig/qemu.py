@@ -118,6 +118,10 @@ def is_running(name: str) -> bool:
     return False
 
 
+def pid(name: str) -> int:
+    return int((host.STATE / f"{name}.pid").read_text())
+
+
 def running() -> list[str]:
     return sorted(path.stem for path in host.STATE.glob("*.pid") if is_running(path.stem))
 
@@ -126,7 +130,7 @@ def stop(name: str) -> None:
     """Pulls the plug, and waits until the process has gone."""
     if not is_running(name):
         return
-    process = os.pidfd_open(int((host.STATE / f"{name}.pid").read_text()))
+    process = os.pidfd_open(pid(name))
     try:
         signal.pidfd_send_signal(process, signal.SIGKILL)
         select.select([process], [], [])
@@ -136,7 +140,7 @@ def stop(name: str) -> None:
 
 @contextlib.contextmanager
 def frozen(name: str) -> Iterator[None]:
-    process = int((host.STATE / f"{name}.pid").read_text())
+    process = pid(name)
     os.kill(process, signal.SIGSTOP)
     try:
         yield

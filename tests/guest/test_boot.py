@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from rig import RigError, generator, host, qemu
+from rig import RigError, generator, qemu
 from rig import cluster as clusters
 from rig.cluster import Cluster
 from rig.guest import Guest
@@ -23,7 +23,7 @@ def test_a_failed_boot_is_tried_again(
     def start_and_fail(number: int, *rest: Any) -> None:
         start_guest(number, *rest)
         if number == 2:
-            os.kill(int((host.STATE / "guest2.pid").read_text()), signal.Signals[fault])
+            os.kill(qemu.pid("guest2"), signal.Signals[fault])
             monkeypatch.undo()
 
     monkeypatch.setattr(qemu, "start_guest", start_and_fail)
