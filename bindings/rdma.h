@@ -97,5 +97,13 @@ void c_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len, 
 	sg_set_page(sg, page, len, offset);
 }
 
+void c_sg_set_dma(struct scatterlist *sg, u64 address, unsigned int len)
+{
+	sg_dma_address(sg) = address;
+	sg_dma_len(sg) = len;
+}
+
+void c_sg_init_marker(struct scatterlist *sg, unsigned int count) { sg_init_marker(sg, count); }
+void *c_sg_virt(const struct scatterlist *sg) { return sg_virt((struct scatterlist *)sg); }
 u64 c_sg_dma_address(const struct scatterlist *sg) { return sg_dma_address(sg); }
 unsigned int c_sg_dma_len(const struct scatterlist *sg) { return sg_dma_len(sg); }

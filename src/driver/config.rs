@@ -130,6 +130,11 @@ pub(crate) fn context<U: Ulp>() -> Context {
     }
 }
 
+/// The nanoseconds for which to go on polling.
+pub(crate) fn busy_poll<U: Ulp>() -> u64 {
+    rules::busy_poll(option::<U>(Opt::busy_poll))
+}
+
 pub(crate) fn retries<U: Ulp>() -> Retries {
     static LOGGED: [Logged; 2] = [const { Logged::new() }; 2];
     let limit = |logged: &Logged, name, given| {

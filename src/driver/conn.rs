@@ -13,7 +13,7 @@ use proto::{
     Errno, Instant, Nid, Outcome, Outgoing, Pending, Queue, Report, RxToken, Seconds, TransferKind,
     Verdict,
 };
-use sys::{new_mutex, prelude::*, AtomicFlag, Mutex, MutexGuard, NumaNode, QueueKind, Work};
+use sys::{clock, new_mutex, prelude::*, AtomicFlag, Mutex, MutexGuard, NumaNode, QueueKind, Work};
 
 use crate::{
     address::Address,
@@ -93,6 +93,8 @@ pub(crate) struct State<N: ConnOwner> {
     pub(crate) mtu: u32,
     /// When the timer is due.
     due: Instant,
+    /// Until when the CQ is polled and not armed, by `clock::nanos`.
+    polls_until: u64,
     /// Whether `rx_work` and `done_work` are queued, or running and sure to look again.
     pub(crate) rx_active: bool,
     pub(crate) done_active: bool,
@@ -178,6 +180,7 @@ impl<N: ConnOwner> Conn<N> {
             core,
             mtu: 0,
             due: Instant::NEVER,
+            polls_until: 0,
             rx_active: false,
             done_active: false,
             free_rx: Vec::from_fn(info.wanted_depth.into(), new_rx)?,
@@ -331,16 +334,27 @@ impl<N: ConnOwner> Conn<N> {
     }
 
     /// Acts on a batch of completions, posts what they allow, and arms the CQ.
+    ///
+    /// With `busy_poll` it queues itself again instead. That leaves the lock and the CPU to others
+    /// between two looks, and the workqueue reschedules if it has to.
     fn poll_work(&self) {
-        let again = self.try_update(&self.poll_work, |State { core, .. }, cx| {
+        let again = self.try_update(&self.poll_work, |State { core, polls_until, .. }, cx| {
             let batch = (0..BUDGET)
                 .map_while(|_| core.ops().poll().map(|completed| core.completed(completed, cx)));
-            let exhausted = batch.count() == BUDGET;
+            let count = batch.count();
             if core.is_overtaken() {
                 core.ops().id.iter().for_each(CmId::notify_established);
             }
             core.resume(cx);
-            exhausted || core.ops().qp.as_mut().is_some_and(Qp::arm)
+            let period = config::busy_poll::<N::Ulp>();
+            let polls_on = period > 0 && core.is_established() && {
+                let now = clock::nanos();
+                if count > 0 {
+                    *polls_until = now.saturating_add(period);
+                }
+                now < *polls_until
+            };
+            count == BUDGET || polls_on || core.ops().qp.as_mut().is_some_and(Qp::arm)
         });
         if again == Some(true) {
             self.queue_poll();

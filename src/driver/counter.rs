@@ -21,7 +21,7 @@ macro_rules! counters {
 counters! {
     /// Memory regions that exist.
     Regions = "regions",
-    /// Those of them that a peer may write to.
+    /// Those of them through which a peer may write to the upper layer's pages.
     RegionsOpen = "regions_open",
     Registrations = "registrations",
     Invalidations = "invalidations",
@@ -36,6 +36,10 @@ counters! {
     Flushes = "flushes",
     /// Sinks that were received into other pages, because of gaps.
     Bounces = "bounces",
+    /// Landing areas that a peer may write to.
+    LandingAreas = "landing_areas",
+    /// Sinks that were filled from one.
+    Landings = "landings",
     /// Work requests that completed with an error other than a flush.
     FailedRequests = "failed_requests",
     FlushedRequests = "flushed_requests",

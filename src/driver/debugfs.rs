@@ -133,6 +133,7 @@ fn connection<U: Upcalls>(conn: &Conn<Ni<U>>, out: &mut dyn Write) -> fmt::Resul
         )?;
         write!(out, " transfers={} mtu={}", status.transfers, state.mtu)?;
         write!(out, " remote_invalidation={}", u8::from(status.invalidates_remotely))?;
+        write!(out, " landing={} landing_areas={}", u8::from(status.landing.0), status.landing.1)?;
     }
     if let Some(sizes) = status.sizes {
         write!(out, " sends={} gather={}", sizes.sends, sizes.max_sge)?;
@@ -164,16 +165,17 @@ fn pools<U: Upcalls>(dev: &Dev<U>, out: &mut dyn Write) -> fmt::Result {
         let all @ [mrs, tables, bounces] =
             [pools.mrs.stats(), pools.tables.stats(), pools.bounces.stats()];
         write!(out, "address={address} device={device} partition={cpt}")?;
-        writeln!(
-        out,
-        " idle_regions={} idle_tables={} dirty_regions={} exhausted={} failing={} idle_bounces={}",
-        mrs.idle,
-        tables.idle,
-        pools.fmr.count(),
-        all.iter().map(|stats| stats.exhausted).fold(0, u64::saturating_add),
-        u8::from(all.iter().any(|stats| stats.failing)),
-        bounces.idle
-    )?;
+        write!(
+            out,
+            " idle_regions={} idle_tables={} dirty_regions={} exhausted={} failing={}",
+            mrs.idle,
+            tables.idle,
+            pools.fmr.count(),
+            all.iter().map(|stats| stats.exhausted).fold(0, u64::saturating_add),
+            u8::from(all.iter().any(|stats| stats.failing)),
+        )?;
+        let areas = pools.areas.stats();
+        writeln!(out, " idle_bounces={} idle_landing_areas={}", bounces.idle, areas.idle)?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! What the connections of one address share on its RDMA device: a PD, and pools for each CPT.
 
 use proto::options::Opt;
-use sys::{log, prelude::*, AtomicFlag, Scheduler};
+use sys::{log, new_mutex, prelude::*, AtomicFlag, Linked, Mutex, Scheduler};
 
 use crate::{
     config,
@@ -25,6 +25,7 @@ pub(crate) struct Pools<V: Verbs> {
     pub(crate) mrs: Pool<V::Mr, Arc<MrSource<V>>>,
     pub(crate) tables: Pool<V::SgTable>,
     pub(crate) bounces: Pool<V::Bounce>,
+    pub(crate) areas: Pool<V::LandingArea, Arc<MrSource<V>>>,
     pub(crate) fmr: FmrPool<V::Mr>,
 }
 
@@ -49,7 +50,14 @@ impl<V: Verbs> Pools<V> {
             floor: 0,
             alloc: |(), node| V::alloc_bounce(node),
         };
+        let areas = PoolKind::<_, Arc<MrSource<V>>> {
+            name: "landing areas",
+            steps: (1, 4),
+            floor: 0,
+            alloc: |source, node| source.pd.alloc_landing_area(node),
+        };
         Ok(Self {
+            areas: Pool::new(areas, source.clone(), node, scheduler)?,
             mrs: Pool::new(mrs, source.clone(), node, scheduler)?,
             tables: Pool::new(tables, (), node, scheduler)?,
             bounces: Pool::new(bounces, (), node, scheduler)?,
@@ -63,6 +71,8 @@ pub struct DevResources<V: Verbs> {
     source: Arc<MrSource<V>>,
     pub(crate) cpts: Vec<Pools<V>>,
     has_refused_a_sink: AtomicFlag,
+    /// How many more landing areas its connections may take. The pools' locks are taken under this.
+    areas_left: Mutex<u32>,
 }
 
 impl<V: Verbs> DevResources<V> {
@@ -85,7 +95,8 @@ impl<V: Verbs> DevResources<V> {
         for cpt in 0..U::cpts() {
             cpts.push(Pools::new(&source, U::node_of(cpt), scheduler)?)?;
         }
-        Arc::new(Self { source, cpts, has_refused_a_sink: AtomicFlag::new(false) })
+        let areas_left = new_mutex!(config::option::<U>(Opt::landing_areas) as u32)?;
+        Arc::new(Self { source, cpts, has_refused_a_sink: AtomicFlag::new(false), areas_left })
     }
 
     pub(crate) fn pd(&self) -> &V::Pd {
@@ -95,6 +106,19 @@ impl<V: Verbs> DevResources<V> {
     /// Whether its MRs can cover buffers with gaps.
     pub(crate) fn covers_gaps(&self) -> bool {
         self.source.gaps
+    }
+
+    /// A landing area from the pool of `cpt`, unless the limit is reached.
+    pub(crate) fn take_area(&self, cpt: usize) -> Option<Linked<V::LandingArea>> {
+        let mut left = self.areas_left.lock();
+        let fewer = left.checked_sub(1)?;
+        self.cpts.get(cpt)?.areas.take().inspect(|_| *left = fewer)
+    }
+
+    /// So many that were taken are back in their pool, or are to be destroyed.
+    pub(crate) fn areas_ended(&self, count: u32) {
+        let mut left = self.areas_left.lock();
+        *left = left.saturating_add(count);
     }
 
     /// Says, once, that a sink without gaps did not fit an MR.
@@ -112,7 +136,8 @@ impl<V: Verbs> DevResources<V> {
     /// See [`Pool::trim`].
     pub(crate) fn trim(&self, begin: bool) -> bool {
         self.cpts.iter().fold(false, |more, pools| {
-            more | pools.mrs.trim(begin) | pools.tables.trim(begin) | pools.bounces.trim(begin)
+            let Pools { mrs, tables, bounces, areas, .. } = pools;
+            more | mrs.trim(begin) | tables.trim(begin) | bounces.trim(begin) | areas.trim(begin)
         })
     }
 }

@@ -9,7 +9,7 @@
 //! # Lock order
 //!
 //! The list of devices; that of `dev_work`; the CM's handler mutexes; a device, or a bucket of
-//! peers; a connection; a pool, an address, a list of NIs, or a count of accepted connections.
+//! peers; a connection; a count of landing areas; a pool, an address, a list of NIs, or a count of accepted connections.
 
 #![cfg_attr(feature = "cargo", no_std)]
 #![forbid(unsafe_code)]

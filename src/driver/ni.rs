@@ -128,13 +128,11 @@ impl<U: Upcalls> Ni<U> {
         nid: Nid,
         address: Arc<Address<U::Verbs>>,
     ) -> Result<(Self, Owner<NiInner<U>>)> {
+        let invites = config::is_set::<U>(Opt::remote_invalidation);
+        let local = Endpoint::new(nid, clock::wall_micros(), invites);
         let owner = Owner::new(NiInner {
             ulp,
-            local: Endpoint::new(
-                nid,
-                clock::wall_micros(),
-                config::is_set::<U>(Opt::remote_invalidation),
-            ),
+            local: if config::is_set::<U>(Opt::landing_areas) { local.marked() } else { local },
             address,
             peers: Peers::new()?,
             next_serial: AtomicU64::new(0),
@@ -264,8 +262,8 @@ impl<U: Upcalls> Ni<U> {
         let dev = self.address.resources().ok_or(error(Errno::ENETDOWN))?;
         let serial = self.next_serial.fetch_increment();
         let placement = self.ulp.place(nid, serial as u32);
-        let core =
-            core(ConnResources::new(dev.clone(), nid, placement, config::fmr_policy(&self.ulp)));
+        let (fmr, lands) = (config::fmr_policy(&self.ulp), config::is_set::<U>(Opt::landing_areas));
+        let core = core(ConnResources::new(dev.clone(), nid, placement, fmr, lands));
         let fns = WorkFns::<Self> {
             rx: |conn| Conn::from(conn).rx_work(),
             done: |conn| Conn::from(conn).done_work(),

@@ -7,8 +7,9 @@
 use core::mem;
 
 use proto::{
+    limits::LANDING_SLOT,
     wire::{Fragment, Header, RemoteBuf},
-    BufferId, Completed, ConnOps, CreateError, DeviceLimits, Errno, FmrPolicy, MrState, Nid,
+    Area, BufferId, Completed, ConnOps, CreateError, DeviceLimits, Errno, FmrPolicy, MrState, Nid,
     QueueSizes, Role, SgOffset, Shortage,
 };
 use sys::{log, prelude::*, Linked, NumaNode};
@@ -55,6 +56,14 @@ pub struct Detached<V: Verbs> {
     _reserve: Reserve<V>,
     dev: Option<Arc<DevResources<V>>>,
     cpt: usize,
+    /// The landing areas in `_destroyed`. They count against the limit until this is dropped.
+    areas: u32,
+}
+
+impl<V: Verbs> Drop for Detached<V> {
+    fn drop(&mut self) {
+        self.dev.iter().for_each(|dev| dev.areas_ended(self.areas));
+    }
 }
 
 impl<V: Verbs> Detached<V> {
@@ -84,6 +93,8 @@ pub struct ConnResources<U: Ulp> {
     /// Set if sources use the FMR pool.
     fmr: Option<FmrPolicy>,
     reserve: Reserve<U::Verbs>,
+    /// How many landing areas its QP has, or `None` if it may have none.
+    areas: Option<u32>,
 }
 
 impl<U: Ulp> ConnResources<U> {
@@ -93,8 +104,10 @@ impl<U: Ulp> ConnResources<U> {
         peer: Nid,
         placement: Placement,
         fmr: Option<FmrPolicy>,
+        allows_landing: bool,
     ) -> Self {
-        Self { id: None, qp: None, dev: Some(dev), peer, placement, fmr, reserve: Reserve::EMPTY }
+        let (reserve, areas) = (Reserve::EMPTY, allows_landing.then_some(0));
+        Self { id: None, qp: None, dev: Some(dev), peer, placement, fmr, reserve, areas }
     }
 
     /// `None` once detached.
@@ -151,6 +164,7 @@ impl<U: Ulp> ConnResources<U> {
             _reserve: mem::replace(&mut self.reserve, Reserve::EMPTY),
             dev: self.dev.take(),
             cpt: self.placement.cpt,
+            areas: self.areas.take().unwrap_or(0),
         }
     }
 
@@ -232,14 +246,22 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
         self.pd().is_some_and(Pd::is_iwarp)
     }
 
+    fn delays_chains(&self) -> bool {
+        self.pd().is_some_and(Pd::delays_chains)
+    }
+
+    fn allows_landing(&self) -> bool {
+        self.areas.is_some()
+    }
+
     fn node(&self) -> NumaNode {
         NumaNode::of_cpu(self.placement.cpu)
     }
 
-    fn create_queues(&mut self, sizes: &QueueSizes) -> Result<(), CreateError> {
+    fn create_queues(&mut self, sizes: &QueueSizes) -> Result<u32, CreateError> {
         let (id, pd) = self.id.as_ref().zip(self.pd()).ok_or(CreateError::Failed(Errno::ENODEV))?;
-        self.qp = Some(Qp::new(id, pd, sizes, self.vector())?);
-        Ok(())
+        let qp = Qp::new(id, pd, sizes, self.vector())?;
+        Ok(self.qp.insert(qp).max_sge())
     }
 
     fn alloc_buffers(&mut self, sizes: &QueueSizes) -> Result<(), Errno> {
@@ -254,8 +276,12 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
         Ok(())
     }
 
-    fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno> {
-        self.qp()?.post_recv(buffer).map_err(errno)
+    fn add_recv_wr(&mut self, buffer: BufferId) -> Result<(), Errno> {
+        self.qp()?.add_recv_wr(buffer).map_err(errno)
+    }
+
+    fn post_recv(&mut self) -> Result<(), Errno> {
+        self.qp()?.post_recv().map_err(errno)
     }
 
     fn received(&self, buffer: BufferId) -> &[u8] {
@@ -272,6 +298,10 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
 
     fn len(message: &U::Mapping) -> u32 {
         message.size()
+    }
+
+    fn can_land(message: &U::Mapping) -> bool {
+        Self::can_bounce(message) && message.role().is_none()
     }
 
     fn copy_in(
@@ -372,6 +402,38 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
         }
     }
 
+    fn open_area(&mut self, area: Area) -> Result<Option<RemoteBuf>, Errno> {
+        let (qp, dev) = self.qp.as_mut().zip(self.dev.as_ref()).ok_or(Errno::ENODEV)?;
+        let Some(pages) = dev.take_area(self.placement.cpt) else { return Ok(None) };
+        self.areas = self.areas.map(|count| count.saturating_add(1));
+        qp.add_area_reg_wr(area, pages).map(Some).map_err(errno)
+    }
+
+    fn copy_landed(
+        &mut self,
+        message: &mut U::Mapping,
+        area: Area,
+        slot: u8,
+        len: u32,
+    ) -> Result<(), Errno> {
+        U::Module::count(Counter::Landings, 1);
+        let offset = LANDING_SLOT.saturating_mul(slot.into());
+        message.write_landed(self.qp()?, area, offset, len).map_err(errno)
+    }
+
+    fn close_area(&mut self, area: Area) -> Result<(), Errno> {
+        self.qp()?.add_area_inv_wr(area).map_err(errno)
+    }
+
+    fn release_area(&mut self, area: Area) {
+        let Some(dev) = &self.dev else { return };
+        let Some(pools) = dev.cpts.get(self.placement.cpt) else { return };
+        let Some(pages) = self.qp.as_mut().and_then(|qp| qp.take_area(area)) else { return };
+        pools.areas.put(pages);
+        dev.areas_ended(1);
+        self.areas = self.areas.map(|count| count.saturating_sub(1));
+    }
+
     fn flush_cache(&mut self) {
         if let Some((pool, _)) = self.fmr_pool(Role::Source) {
             U::Module::count(Counter::Flushes, pool.flush().into());
@@ -428,7 +490,7 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
         self.qp()?.add_send_wr(len, invalidates).map_err(errno)
     }
 
-    fn post(&mut self) -> Result<(), Errno> {
+    fn post_send(&mut self) -> Result<(), Errno> {
         self.qp()?.post_send().map_err(errno)
     }
 }

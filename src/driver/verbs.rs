@@ -12,7 +12,8 @@ use core::{
 
 use proto::{
     wire::{Fragment, RemoteBuf},
-    BufferId, CmEvent, Completed, CreateError, DeviceLimits, MrState, QueueSizes, Role, SgOffset,
+    Area, BufferId, CmEvent, Completed, CreateError, DeviceLimits, MrState, QueueSizes, Role,
+    SgOffset,
 };
 use sys::{prelude::*, Linked, NumaNode};
 
@@ -37,6 +38,9 @@ pub trait Verbs: Sized + 'static {
     type SgTable: Resource;
     /// Zeroed pages without gaps, for any message.
     type Bounce: Resource;
+    /// [`LANDING_AREA`](proto::limits::LANDING_AREA) zeroed bytes that are mapped, and a free MR for
+    /// them. Dropping it sleeps.
+    type LandingArea: Resource;
     /// See the trait.
     type CmId: CmId<Self>;
     /// See the trait.
@@ -119,11 +123,15 @@ pub trait Pd<V: Verbs>: Resource + Sync {
     fn can_register_gaps(&self) -> bool;
     /// Whether its connections run over TCP.
     fn is_iwarp(&self) -> bool;
+    /// Whether it sends a lone request at once, and leaves a chain to a thread.
+    fn delays_chains(&self) -> bool;
     /// From the RDMA core's cache.
     fn is_port_active(&self) -> bool;
     /// A free MR for any message, with or without `gaps`. Only a `cached` one can be
     /// [reattached](Mapping::reattach_mr). Sleeps.
     fn alloc_mr(&self, gaps: bool, cached: bool, node: NumaNode) -> Result<V::Mr>;
+    /// Sleeps.
+    fn alloc_landing_area(&self, node: NumaNode) -> Result<V::LandingArea>;
 }
 
 /// A fast-registration MR that no message has. It allows no remote access. Dropping it sleeps.
@@ -204,16 +212,20 @@ pub trait Qp<V: Verbs>: Resource {
     fn alloc_buffers(&mut self, sizes: &QueueSizes, node: NumaNode) -> Result;
     /// The number that the device gave it.
     fn number(&self) -> u32;
+    /// The gather elements that the device granted it.
+    fn max_sge(&self) -> u32;
 
-    /// The next completion. `None` means that the CQ was empty, and is to be armed.
+    /// The next completion. `None` means that the CQ was empty.
     fn poll(&mut self) -> Option<Completed>;
     /// Asks for a [`cq_event`](ConnHandler::cq_event). Returns whether a completion may have been
     /// missed, so that the CQ must be polled again.
     fn arm(&mut self) -> bool;
 
-    /// Hands a receive buffer to the device.
-    fn post_recv(&mut self, buffer: BufferId) -> Result;
-    /// What arrived in it; nothing while it is posted. This outlives the queues.
+    /// Adds a buffer to the next chain of receives.
+    fn add_recv_wr(&mut self, buffer: BufferId) -> Result;
+    /// Posts that chain.
+    fn post_recv(&mut self) -> Result;
+    /// What arrived in a buffer; nothing once it is added. This outlives the queues.
     fn received(&self, buffer: BufferId) -> &[u8];
     /// The key that the device invalidated when that arrived.
     fn invalidated_with(&self, buffer: BufferId) -> Option<u32>;
@@ -226,6 +238,13 @@ pub trait Qp<V: Verbs>: Resource {
     fn add_idle_inv_wr(&mut self, mr: Linked<V::Mr>) -> Result;
     /// Gives back one such MR, once the last of those invalidations has completed.
     fn take_invalidated(&mut self) -> Option<Linked<V::Mr>>;
+    /// Adds the registration of `pages` as an area that it does not have yet. It keeps them even if
+    /// that fails, unless it is stopped or they are of another PD.
+    fn add_area_reg_wr(&mut self, area: Area, pages: Linked<V::LandingArea>) -> Result<RemoteBuf>;
+    /// Adds the invalidation of that.
+    fn add_area_inv_wr(&mut self, area: Area) -> Result;
+    /// Gives the pages back, zeroed again, once that has completed.
+    fn take_area(&mut self, area: Area) -> Option<Linked<V::LandingArea>>;
     /// Posts the chain. After a failure its start may run, and nothing else will.
     fn post_send(&mut self) -> Result;
 
@@ -262,6 +281,9 @@ pub trait Mapping<V: Verbs>: Resource {
     fn read(&self, to: &mut [u8]) -> Result;
     /// Overwrites all of it.
     fn write(&mut self, from: &[u8]) -> Result;
+    /// Overwrites its first `len` bytes with those at `offset` in a landing area of `qp`. It must not
+    /// be mapped or bounced.
+    fn write_landed(&mut self, qp: &V::Qp, area: Area, offset: u32, len: u32) -> Result;
 
     /// Whether the CPU cannot reach it, as with a GPU's.
     fn is_device_memory(&self) -> bool;

@@ -142,12 +142,22 @@ impl<'a> Span<'a> {
 
     /// Overwrites the bytes at `offset` with `from`.
     pub(crate) fn write(&self, offset: usize, from: &[u8]) -> Result {
-        if from.is_empty() {
+        // SAFETY: A slice is valid, and by the invariants no reference points into the span.
+        unsafe { self.write_raw(offset, from.as_ptr(), from.len()) }
+    }
+
+    /// The same, from memory that a device may be writing.
+    ///
+    /// # Safety
+    ///
+    /// `from` must be valid for reads of `len` bytes, and be outside the span.
+    pub(crate) unsafe fn write_raw(&self, offset: usize, from: *const u8, len: usize) -> Result {
+        if len == 0 {
             return Ok(());
         }
-        let mut to = self.iterate(offset, from.len(), false)?;
-        // SAFETY: Both sides are valid for that length, and by the invariants do not overlap.
-        let copied = unsafe { bindings::_copy_to_iter(from.as_ptr().cast(), from.len(), &mut to) };
-        (copied == from.len()).then_some(()).ok_or(EFAULT)
+        let mut to = self.iterate(offset, len, false)?;
+        // SAFETY: Both sides are valid for that length, and do not overlap.
+        let copied = unsafe { bindings::_copy_to_iter(from.cast(), len, &mut to) };
+        (copied == len).then_some(()).ok_or(EFAULT)
     }
 }

@@ -4,8 +4,8 @@
 
 use crate::credits::Credits;
 
-/// The longest chain that cannot be split: invalidate, register, write, send.
-pub(crate) const WHOLE_CHAIN: u16 = 4;
+/// The most requests that cannot be split: invalidate, register and write, or three writes; and a send.
+pub(crate) const WHOLE_GROUP: u16 = 4;
 /// Draining a queue posts one marker on it.
 const DRAIN_MARKER: u32 = 1;
 
@@ -42,6 +42,13 @@ impl QueueSizes {
         wanted.min(limits.max_sge).clamp(1, Self::MAX_SGE.into()) as u8
     }
 
+    /// These sizes, with the gather elements that the device has `granted`. More than 16 would
+    /// cost memory in every connection, and save little.
+    pub(crate) fn with_granted(self, granted: u32) -> Self {
+        let gathers = self.max_sge > 1;
+        Self { max_sge: self.max_sge.max(if gathers { granted.min(16) as u8 } else { 1 }), ..self }
+    }
+
     /// The largest sizes, up to those asked for, that `limits` allow.
     pub(crate) fn fit(depth: u8, sends: u16, max_sge: u32, limits: &DeviceLimits) -> Option<Self> {
         let max_sge = Self::max_sge(max_sge, limits);
@@ -76,7 +83,7 @@ impl QueueSizes {
 
     /// Work requests that may be uncompleted at once.
     pub fn requests(&self) -> u16 {
-        self.sends.saturating_mul(WHOLE_CHAIN)
+        self.sends.saturating_mul(WHOLE_GROUP)
     }
 
     /// The size of the send queue.

@@ -108,6 +108,10 @@ impl Cause {
         }
     }
 
+    pub(crate) fn of_post(errno: Errno) -> Self {
+        Self::Local("posting a work request", errno)
+    }
+
     /// Whether something went wrong, as opposed to somebody choosing to close.
     pub fn is_error(&self) -> bool {
         !matches!(

@@ -65,7 +65,8 @@ impl ConnParams {
         checksummed: bool,
     ) -> PrivateData {
         let body = body(self.parameters());
-        let message = Message { version: self.version, credits: 0, source, target, body };
+        let message =
+            Message { version: self.version, credits: 0, source, target, body, trailer: None };
         let mut bytes = [0; HANDSHAKE_LEN];
         message.emit(&mut bytes, ByteOrder::NATIVE, checksummed);
         bytes

@@ -52,7 +52,7 @@ pub use history::History;
 pub use mr_size::MrSize;
 pub use mr_state::MrState;
 pub use nid::Nid;
-pub use ops::{ConnOps, CreateError, Role, SgOffset, Shortage};
+pub use ops::{Area, ConnOps, CreateError, Role, SgOffset, Shortage};
 pub use outcome::{Errno, Health, Outcome};
 pub use peer::{Addition, Peer, Report, Verdict};
 pub use storage::{NoMemory, Queue, Storage};

@@ -2,6 +2,8 @@
 
 //! How much a peer can make this node hold, and other fixed sizes. `Documentation/architecture.md` gives the reasons.
 
+use crate::Seconds;
+
 /// Connections accepted from one IP address: the largest `conns_per_peer`, before and after a
 /// restart. NIDs are not counted, since a peer can claim any.
 pub const CONNECTIONS_PER_REMOTE: u32 = 256;
@@ -17,3 +19,15 @@ pub const BACKLOG: usize = 4096;
 
 /// RoCE's path MTU on Ethernet's default of 1500. A message up to this size shows no mismatch.
 pub const SMALL_MTU: u32 = 1024;
+
+/// A slot of a landing area. Lustre puts up to 16 KiB of data in an RPC, beside its headers.
+pub const LANDING_SLOT: u32 = 20 << 10;
+
+/// The slots of a landing area: one for each message that LNet sends at once by default.
+pub const LANDING_SLOTS: u32 = 8;
+
+/// The size of a landing area.
+pub const LANDING_AREA: u32 = LANDING_SLOTS * LANDING_SLOT;
+
+/// How long a connection keeps a landing area that it does not use.
+pub const LANDING_IDLE: Seconds = Seconds(30);

@@ -26,7 +26,7 @@ impl MrState {
     }
 
     /// The key of the next registration. Only the low byte is ours to change.
-    pub(crate) fn next(self) -> u32 {
+    pub fn next(self) -> u32 {
         let (Self::Free(key) | Self::Valid(key)) = self;
         (key & !0xff) | (key.wrapping_add(1) & 0xff)
     }

@@ -16,6 +16,15 @@ pub enum Role {
     Sink,
 }
 
+/// One of a connection's two landing areas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Area {
+    /// This end names its slots in the descriptors of small sinks.
+    Own,
+    /// The peer chooses its slots, for the payloads of small PUTs.
+    Lent,
+}
+
 /// A place in a sequence of fragments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SgOffset {
@@ -47,8 +56,8 @@ pub enum CreateError {
 ///
 /// Only `create_queues` and `alloc_buffers` may wait for memory or for the device's firmware.
 ///
-/// Send requests are *staged* one by one and then posted as a chain, of which only the last is
-/// signalled. Chains complete in order.
+/// Work requests are *staged* one by one, and then posted as a chain. Of a chain on the send queue
+/// only the last is signalled, and those chains complete in order.
 pub trait ConnOps {
     /// An LNet message and its pages.
     type Message;
@@ -59,16 +68,23 @@ pub trait ConnOps {
     fn limits(&self) -> DeviceLimits;
     /// Whether it runs over TCP.
     fn is_iwarp(&self) -> bool;
+    /// Whether the device sends a lone request at once, and leaves a chain to a thread.
+    fn delays_chains(&self) -> bool;
+    /// Whether it may have landing areas.
+    fn allows_landing(&self) -> bool;
     /// Where its tables should lie.
     fn node(&self) -> <Self::Storage as Storage>::Node;
-    /// Creates the CQ and the QP. After a failure it may be called again.
-    fn create_queues(&mut self, sizes: &QueueSizes) -> Result<(), CreateError>;
+    /// Creates the CQ and the QP. Returns the gather elements that the device has granted. After a
+    /// failure it may be called again.
+    fn create_queues(&mut self, sizes: &QueueSizes) -> Result<u32, CreateError>;
     /// Allocates their message buffers, and the connection's reserve.
     fn alloc_buffers(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
 
-    /// Hands a receive buffer to the device.
-    fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno>;
-    /// The bytes that arrived in a buffer which has not been posted since. They outlive the queues.
+    /// Stages a receive.
+    fn add_recv_wr(&mut self, buffer: BufferId) -> Result<(), Errno>;
+    /// Posts the receives that are staged.
+    fn post_recv(&mut self) -> Result<(), Errno>;
+    /// The bytes that arrived in a buffer which has not been staged since. They outlive the queues.
     fn received(&self, buffer: BufferId) -> &[u8];
     /// The key that the device invalidated when they arrived, if any.
     fn invalidated_with(&self, buffer: BufferId) -> Option<u32>;
@@ -77,6 +93,9 @@ pub trait ConnOps {
     fn header(message: &Self::Message) -> Header;
     /// The size of the message's buffer.
     fn len(message: &Self::Message) -> u32;
+    /// Whether a sink can be filled from a landing area: the CPU reaches it, and no earlier try has
+    /// mapped it or given it a bounce buffer.
+    fn can_land(message: &Self::Message) -> bool;
     /// Fills the whole of `message` from `offset` in a receive buffer.
     fn copy_in(
         &mut self,
@@ -102,6 +121,21 @@ pub trait ConnOps {
     fn secret(&mut self) -> u32;
     /// Unmaps the message, if it is mapped. Its MR, if it has one, returns to the pool in state `key`.
     fn release(&mut self, message: &mut Self::Message, key: Option<MrState>);
+
+    /// Takes a landing area from the pool, if there is one, and stages its registration.
+    fn open_area(&mut self, area: Area) -> Result<Option<RemoteBuf>, Errno>;
+    /// Copies `len` bytes from a slot to the start of `message`.
+    fn copy_landed(
+        &mut self,
+        message: &mut Self::Message,
+        area: Area,
+        slot: u8,
+        len: u32,
+    ) -> Result<(), Errno>;
+    /// Stages the area's invalidation.
+    fn close_area(&mut self, area: Area) -> Result<(), Errno>;
+    /// That has completed, so the area returns to the pool.
+    fn release_area(&mut self, area: Area);
 
     /// Makes every region in the FMR pool due for invalidation.
     fn flush_cache(&mut self);
@@ -129,6 +163,6 @@ pub trait ConnOps {
     fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;
     /// Stages the send of that buffer's first `len` bytes, which `invalidates` a key of the peer's.
     fn add_send_wr(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno>;
-    /// Posts what is staged.
-    fn post(&mut self) -> Result<(), Errno>;
+    /// Posts what is staged for the send queue.
+    fn post_send(&mut self) -> Result<(), Errno>;
 }

@@ -63,6 +63,11 @@ impl<T, S: Storage> Queue<T, S> {
         self.slots.get(self.slot_of(index)?)?.as_ref().filter(|_| index < self.len)
     }
 
+    pub(crate) fn last_mut(&mut self) -> Option<&mut T> {
+        let slot = self.slot_of(self.len.checked_sub(1)?)?;
+        self.slots.get_mut(slot)?.as_mut()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> + Clone {
         (0..self.len).filter_map(|index| self.get(index))
     }

@@ -29,6 +29,8 @@ pub enum Violation {
     WrongKind(Kind),
     /// A GET_DONE for more bytes than the sink holds.
     Overlong(u32),
+    /// A payload in a slot that is not lent, is in use, or is too small.
+    Slot(u32),
 }
 
 impl fmt::Display for Violation {
@@ -48,6 +50,7 @@ impl fmt::Display for Violation {
             Self::UnknownCookie(kind) => write!(f, "a {kind} that answers nothing"),
             Self::WrongKind(kind) => write!(f, "a {kind} with another kind of LNet header"),
             Self::Overlong(len) => write!(f, "a GET_DONE for {len} bytes, more than was asked for"),
+            Self::Slot(slot) => write!(f, "a payload for slot {slot}, which could not take it"),
         }
     }
 }

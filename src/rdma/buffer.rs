@@ -42,6 +42,11 @@ impl Buffer {
         }
     }
 
+    /// Where the CPU has it.
+    pub(super) fn cpu_address(&self) -> u64 {
+        self.memory.get() as u64
+    }
+
     /// # Safety
     ///
     /// The device must not write the buffer while the result lives.

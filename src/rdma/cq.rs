@@ -143,7 +143,7 @@ unsafe extern "C" fn cq_event(_: *mut bindings::ib_cq, context: *mut c_void) {
 #[derive(Clone, Copy, PartialEq)]
 enum CqState {
     Unknown,
-    /// The last batch was short, so arming is enough to learn of more.
+    /// The last batch was short, so there is no need to ask again before reporting that it is empty.
     Emptied,
     /// The device refused to poll or arm it, and that is still to be reported.
     Failing,
@@ -183,10 +183,15 @@ impl Poller {
         if let Some(index) = self.unread.next() {
             return self.batch.get(index).map(Wc::of);
         }
-        (self.state == CqState::Failing).then(|| {
-            self.state = CqState::Failed;
-            Wc::failed(WrId::new(Verb::Receive, 0), WcStatus::GENERAL_ERR, 0)
-        })
+        match self.state {
+            CqState::Failing => {
+                self.state = CqState::Failed;
+                return Some(Wc::failed(WrId::new(Verb::Receive, 0), WcStatus::GENERAL_ERR, 0));
+            }
+            CqState::Emptied => self.state = CqState::Unknown,
+            CqState::Unknown | CqState::Failed => {}
+        }
+        None
     }
 
     /// Returns whether to poll again.

@@ -83,6 +83,24 @@ impl Device {
         unsafe { bindings::c_ib_driver_id(self.as_raw()) }
     }
 
+    /// The sizes of inline data to ask for, in turn. The first holds any message without a payload.
+    ///
+    /// Only providers that are known to honour `IB_SEND_INLINE` get any: one that ignored it would
+    /// take the CPU's address for its own. irdma refuses more than its generation has. From the
+    /// kernel, bnxt_re sends inline data as an empty message, and siw refuses it with an invalidation.
+    pub(super) fn inline_sizes(&self) -> &'static [u32] {
+        match self.driver() {
+            bindings::RDMA_DRIVER_MLX5 | bindings::RDMA_DRIVER_RXE => &[184, 0],
+            bindings::RDMA_DRIVER_I40IW => &[184, 96, 48, 0],
+            _ => &[0],
+        }
+    }
+
+    /// `rvt_post_send` sends only a lone request from the caller's context.
+    pub(super) fn delays_chains(&self) -> bool {
+        self.driver() == bindings::RDMA_DRIVER_HFI1
+    }
+
     pub(super) fn is_iwarp(&self) -> bool {
         // SAFETY: The device is alive, and has this port.
         unsafe { bindings::c_rdma_protocol_iwarp(self.as_raw(), self.port) }

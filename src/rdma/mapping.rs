@@ -10,7 +10,7 @@ use driver::{
 };
 use proto::{
     wire::{Fragment, RemoteBuf},
-    BufferId, Role, SgOffset,
+    Area, BufferId, Role, SgOffset,
 };
 use sys::{prelude::*, Linked};
 
@@ -112,6 +112,11 @@ impl<P: Pages + Resource> verbs::Mapping<Linux> for Mapping<P> {
 
     fn write(&mut self, from: &[u8]) -> Result {
         self.message.span().write(0, from)
+    }
+
+    fn write_landed(&mut self, qp: &Qp, area: Area, offset: u32, len: u32) -> Result {
+        let pages = qp.sends.area(area).filter(|_| self.table.is_none() && self.bounce.is_none());
+        pages.ok_or(EINVAL)?.copy_to(self.message.span(), offset, len)
     }
 
     fn is_device_memory(&self) -> bool {

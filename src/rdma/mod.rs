@@ -15,6 +15,7 @@ mod mr;
 
 mod cm;
 mod dma;
+mod landing;
 
 mod cq;
 mod listener;
@@ -49,6 +50,7 @@ impl Verbs for Linux {
     type Mr = mr::Mr;
     type SgTable = dma::SgTable;
     type Bounce = PageBuffer;
+    type LandingArea = landing::LandingArea;
     type CmId = cm::CmId;
     type Qp = qp::Qp;
     type Queues = queues::Queues;

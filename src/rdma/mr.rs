@@ -15,7 +15,7 @@ use crate::os::{counters, trace};
 ///
 /// # Invariants
 ///
-/// `raw` is a live MR of `pd`. Outside a mapping, it allows no remote access, and no uncompleted
+/// `raw` is a live MR of `pd`. Outside a mapping or a landing area, it allows no remote access, and no uncompleted
 /// work request names it. Unless `covers` is empty, the device holds a registration of exactly
 /// those DMA segments.
 pub(crate) struct Mr {
@@ -74,6 +74,18 @@ impl Mr {
     pub(crate) fn key(&self) -> u32 {
         // SAFETY: The MR is alive, and only its owner changes this field.
         unsafe { (*self.as_raw()).rkey }
+    }
+
+    /// Gives the loaded MR an address that nobody can guess, as NFS does with its own.
+    ///
+    /// # Safety
+    ///
+    /// No uncompleted work request may name it.
+    pub(super) unsafe fn randomise_address(&mut self) {
+        // The top bit stays clear, so that the MR cannot wrap.
+        let high = u64::from(sys::random() >> 1) << 32;
+        // SAFETY: The MR is alive, and the provider reads this field when it is next registered.
+        unsafe { (*self.as_raw()).iova = high | u64::from((*self.as_raw()).iova as u32) }
     }
 
     pub(super) fn local_key(&self) -> u32 {

@@ -8,6 +8,7 @@ use sys::{prelude::*, NumaNode};
 
 use super::{
     device::{Name, Pd},
+    landing::LandingArea,
     mr::Mr,
     Linux,
 };
@@ -35,11 +36,19 @@ impl verbs::Pd<Linux> for Arc<Pd> {
         self.device().is_iwarp()
     }
 
+    fn delays_chains(&self) -> bool {
+        self.device().delays_chains()
+    }
+
     fn is_port_active(&self) -> bool {
         self.device().is_port_active()
     }
 
     fn alloc_mr(&self, gaps: bool, cached: bool, node: NumaNode) -> Result<Mr> {
         Mr::new(self, gaps, cached, node)
+    }
+
+    fn alloc_landing_area(&self, node: NumaNode) -> Result<LandingArea> {
+        LandingArea::new(self, node)
     }
 }

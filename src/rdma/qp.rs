@@ -8,7 +8,9 @@ use driver::{
     verbs::{self, Queues as _},
     Counter,
 };
-use proto::{BufferId, Completed, CreateError, Failure, QueueSizes, Verb, WcStatus};
+use proto::{
+    wire::RemoteBuf, Area, BufferId, Completed, CreateError, Failure, QueueSizes, Verb, WcStatus,
+};
 use sys::{prelude::*, Linked, NumaNode};
 
 use super::{
@@ -16,6 +18,7 @@ use super::{
     cq::{Cq, Poller, WrId},
     device::Pd,
     dma::Serial,
+    landing::LandingArea,
     mr::Mr,
     queues::{Destroyed, Queues},
     recv::RecvQueue,
@@ -80,16 +83,20 @@ impl verbs::Qp<Linux> for Qp {
     }
 
     fn alloc_buffers(&mut self, sizes: &QueueSizes, node: NumaNode) -> Result {
-        let device = self.cq.as_ref().ok_or(EPIPE)?.pd.device();
+        let queues = self.queues.as_ref().ok_or(EPIPE)?;
         if mem::replace(&mut self.has_buffers, true) {
             return Err(EEXIST);
         }
-        self.receives.alloc(device, sizes.receives(), node)?;
-        self.sends.alloc(device, sizes, node)
+        self.receives.alloc(&queues.cq.pd, sizes.receives(), node)?;
+        self.sends.alloc(queues, sizes, node)
     }
 
     fn number(&self) -> u32 {
         self.number
+    }
+
+    fn max_sge(&self) -> u32 {
+        self.queues.as_ref().map_or(0, |queues| queues.max_sge)
     }
 
     /// A completion that is out of order is reported as `IB_WC_GENERAL_ERR`.
@@ -123,10 +130,16 @@ impl verbs::Qp<Linux> for Qp {
         self.cq.as_ref().is_some_and(|cq| self.poller.arm(cq))
     }
 
-    fn post_recv(&mut self, buffer: BufferId) -> Result {
+    fn add_recv_wr(&mut self, buffer: BufferId) -> Result {
         let queues = self.queues.as_ref().ok_or(EPIPE)?;
         // SAFETY: By the invariants.
-        unsafe { self.receives.post(queues, buffer) }
+        unsafe { self.receives.add(queues.cq.pd.device(), buffer) }
+    }
+
+    fn post_recv(&mut self) -> Result {
+        let queues = self.queues.as_ref().ok_or(EPIPE)?;
+        // SAFETY: By the invariants.
+        unsafe { self.receives.post(queues) }
     }
 
     fn received(&self, buffer: BufferId) -> &[u8] {
@@ -160,6 +173,22 @@ impl verbs::Qp<Linux> for Qp {
         self.sends.take_invalidated()
     }
 
+    fn add_area_reg_wr(&mut self, area: Area, pages: Linked<LandingArea>) -> Result<RemoteBuf> {
+        let (pd, sends) = self.open()?;
+        if !Arc::ptr_eq(pd, &pages.mr.pd) {
+            return Err(EINVAL);
+        }
+        sends.add_area_reg_wr(area, pages)
+    }
+
+    fn add_area_inv_wr(&mut self, area: Area) -> Result {
+        self.open()?.1.add_area_inv_wr(area)
+    }
+
+    fn take_area(&mut self, area: Area) -> Option<Linked<LandingArea>> {
+        self.sends.take_area(area)
+    }
+
     fn post_send(&mut self) -> Result {
         let queues = self.queues.as_ref().ok_or(EPIPE)?;
         // SAFETY: Every buffer, table and MR that the chain names carries its number, and so stays
@@ -178,6 +207,7 @@ impl verbs::Qp<Linux> for Qp {
             unsafe { buffer.unmap(cq.pd.device()) };
         }
         destroyed.retiring = mem::take(&mut self.sends.retiring);
+        destroyed.areas = mem::take(&mut self.sends.areas);
     }
 }
 

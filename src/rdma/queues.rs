@@ -14,6 +14,7 @@ use super::{
     cq::{Cq, WrId},
     device::Pd,
     dma::Serial,
+    landing::LandingArea,
     mr::Mr,
     Linux,
 };
@@ -27,6 +28,9 @@ pub(crate) struct Queues {
     raw: NonNull<bindings::ib_qp>,
     pub(super) cq: Arc<Cq>,
     pub(super) serial: Serial,
+    /// What the device has granted.
+    pub(super) max_sge: u32,
+    pub(super) max_inline: u32,
     disconnected: bool,
 }
 
@@ -38,6 +42,7 @@ pub(crate) struct Destroyed {
     pub(super) serial: Serial,
     /// MRs that the QP was invalidating.
     pub(super) retiring: Vec<(Linked<Mr>, u64)>,
+    pub(super) areas: [Option<(Linked<LandingArea>, u64)>; 2],
     pub(super) cq: Arc<Cq>,
 }
 
@@ -64,32 +69,52 @@ impl Queues {
             let cq = Arc::new(Cq::new(id, pd, sizes.completions(), vector).map_err(refused)?)
                 .map_err(failed)?;
             to_result(cq.arm()).map_err(failed)?;
-            let mut attributes = bindings::ib_qp_init_attr {
-                event_handler: Some(qp_event),
-                qp_context: id.context().as_raw(),
-                send_cq: cq.as_raw(),
-                recv_cq: cq.as_raw(),
-                cap: bindings::ib_qp_cap {
-                    max_send_wr: sizes.send_queue(),
-                    max_recv_wr: sizes.receive_queue(),
-                    max_send_sge: sizes.max_sge.into(),
-                    max_recv_sge: 1,
-                    ..Default::default()
-                },
-                sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
-                qp_type: bindings::IB_QPT_RC,
-                ..Default::default()
-            };
-            // SAFETY: The id is resolved to the device of the PD and the CQ, and has no QP.
-            to_result(unsafe {
-                bindings::rdma_create_qp(id.as_raw(), pd.as_raw(), &mut attributes)
-            })
-            .map_err(refused)?;
-            // SAFETY: `rdma_create_qp` has set the field, and only dropping `Self` clears it.
-            let raw = unsafe { NonNull::new_unchecked((*id.as_raw()).qp) };
-            Ok(Self { raw, cq, serial: Serial::next(), disconnected: false })
+            let mut result = Err(failed(EINVAL));
+            for inline in pd.device().inline_sizes() {
+                // SAFETY: `create_qp` has seen to the id, and no try has succeeded.
+                result = unsafe { Self::create(&cq, sizes, *inline) }.map_err(refused);
+                if !matches!(result, Err(CreateError::TooLarge(_))) {
+                    break;
+                }
+            }
+            result
         };
         id.create_qp(pd.device(), create).map_err(failed)?
+    }
+
+    /// # Safety
+    ///
+    /// The id of `cq` must be resolved to the device of its PD, and have no QP.
+    unsafe fn create(cq: &Arc<Cq>, sizes: &QueueSizes, max_inline_data: u32) -> Result<Self> {
+        let mut attributes = bindings::ib_qp_init_attr {
+            event_handler: Some(qp_event),
+            qp_context: cq.id.context().as_raw(),
+            send_cq: cq.as_raw(),
+            recv_cq: cq.as_raw(),
+            cap: bindings::ib_qp_cap {
+                max_send_wr: sizes.send_queue(),
+                max_recv_wr: sizes.receive_queue(),
+                max_send_sge: sizes.max_sge.into(),
+                max_recv_sge: 1,
+                max_inline_data,
+                ..Default::default()
+            },
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..Default::default()
+        };
+        let id = cq.id.as_raw();
+        // SAFETY: By the caller's guarantee.
+        to_result(unsafe { bindings::rdma_create_qp(id, cq.pd.as_raw(), &mut attributes) })?;
+        Ok(Self {
+            // SAFETY: `rdma_create_qp` has set the field, and only dropping `Self` clears it.
+            raw: unsafe { NonNull::new_unchecked((*id).qp) },
+            cq: cq.clone(),
+            serial: Serial::next(),
+            max_sge: attributes.cap.max_send_sge.min(cq.pd.device().limits().max_sge),
+            max_inline: attributes.cap.max_inline_data.min(max_inline_data),
+            disconnected: false,
+        })
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_qp {
@@ -135,7 +160,7 @@ impl verbs::Queues<Linux> for Queues {
     fn destroy(self) -> Destroyed {
         let (serial, cq) = (self.serial, self.cq.clone());
         drop(self);
-        Destroyed { serial, retiring: Vec::new(), cq }
+        Destroyed { serial, retiring: Vec::new(), areas: [None, None], cq }
     }
 }
 

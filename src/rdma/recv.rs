@@ -8,7 +8,7 @@ use sys::{error::to_result, prelude::*, NumaNode};
 use super::{
     buffer::{self, Buffer},
     cq::{Wc, WrId},
-    device::Device,
+    device::{Device, Pd},
     queues::Queues,
 };
 
@@ -24,29 +24,45 @@ struct Receive {
     buffer: Buffer,
     /// How much arrived, or `None` while the device has the buffer.
     len: Option<usize>,
-    /// How many receives had been posted before it.
+    /// How many receives had been added before it.
     turn: u32,
     invalidated: Option<Invalidation>,
+    /// Its work request. The pointers in that are set as its chain is posted.
+    request: bindings::ib_recv_wr,
+    sge: bindings::ib_sge,
+    /// The buffer that was added before it, in a chain that is yet to be posted.
+    previous: Option<BufferId>,
 }
 
 #[derive(Default)]
 pub(super) struct RecvQueue {
     receives: Vec<Receive>,
-    posted: u32,
+    /// The last buffer of the next chain.
+    last_added: Option<BufferId>,
+    added: u32,
     completed: u32,
 }
 
+// SAFETY: The pointers in the work requests are followed only inside `post`, which sets them.
+unsafe impl Send for RecvQueue {}
+
 impl RecvQueue {
     /// Maps its buffers, once. After a failure, those that were made are still to be unmapped.
-    pub(super) fn alloc(&mut self, device: &Device, count: u16, node: NumaNode) -> Result {
+    pub(super) fn alloc(&mut self, pd: &Pd, count: u16, node: NumaNode) -> Result {
         self.receives = Vec::with_capacity_on(count.into(), node)?;
-        (0..count).try_for_each(|_| {
-            let buffer = Buffer::new(device, bindings::DMA_FROM_DEVICE, node)?;
+        (0..count).try_for_each(|index| {
+            let buffer = Buffer::new(pd.device(), bindings::DMA_FROM_DEVICE, node)?;
+            let (addr, length) = (buffer.address, buffer::LEN as u32);
+            let mut request = bindings::ib_recv_wr { num_sge: 1, ..Default::default() };
+            request.__bindgen_anon_1.wr_id = WrId::new(Verb::Receive, index.into()).0;
             self.receives.push_within_capacity(Receive {
                 buffer,
                 len: Some(0),
                 turn: 0,
                 invalidated: None,
+                request,
+                sge: bindings::ib_sge { addr, length, lkey: pd.local_key() },
+                previous: None,
             })
         })
     }
@@ -55,30 +71,45 @@ impl RecvQueue {
         self.receives.iter().map(|receive| &receive.buffer)
     }
 
+    /// The buffer is closed to the CPU from now until its completion.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must be mapped for `device`.
+    pub(super) unsafe fn add(&mut self, device: &Device, id: BufferId) -> Result {
+        let receive =
+            self.receives.get_mut(usize::from(id.0)).filter(|receive| receive.len.is_some());
+        let receive = receive.ok_or(EINVAL)?;
+        // SAFETY: The buffer is mapped, and `&mut self` means that no reference to it is out.
+        unsafe { receive.buffer.sync_for_device(device, buffer::LEN) };
+        (receive.len, receive.turn, receive.invalidated) = (None, self.added, None);
+        receive.previous = self.last_added.replace(id);
+        self.added = self.added.wrapping_add(1);
+        Ok(())
+    }
+
+    /// After a failure, the buffers that were not posted stay closed.
+    ///
     /// # Safety
     ///
     /// The buffers must be mapped for the device of `queues`, and be kept until that is destroyed.
-    pub(super) unsafe fn post(&mut self, queues: &Queues, id: BufferId) -> Result {
-        let receive =
-            self.receives.get_mut(usize::from(id.0)).filter(|receive| receive.len.is_some());
-        let (receive, pd) = (receive.ok_or(EINVAL)?, &queues.cq.pd);
-        let mut sge = bindings::ib_sge {
-            addr: receive.buffer.address,
-            length: buffer::LEN as u32,
-            lkey: pd.local_key(),
-        };
-        let mut request =
-            bindings::ib_recv_wr { sg_list: &mut sge, num_sge: 1, ..Default::default() };
-        request.__bindgen_anon_1.wr_id = WrId::new(Verb::Receive, id.0.into()).0;
-        // SAFETY: The buffer is mapped, and `&mut self` means that no reference to it is out. It
-        // stays closed to the CPU until its completion.
-        to_result(unsafe {
-            receive.buffer.sync_for_device(pd.device(), buffer::LEN);
-            bindings::c_ib_post_recv(queues.as_raw(), &request)
-        })?;
-        (receive.len, receive.turn, receive.invalidated) = (None, self.posted, None);
-        self.posted = self.posted.wrapping_add(1);
-        Ok(())
+    pub(super) unsafe fn post(&mut self, queues: &Queues) -> Result {
+        let (receives, mut first) = (self.receives.as_mut_ptr(), core::ptr::null_mut());
+        while let Some(id) = self.last_added {
+            // SAFETY: `add` has checked the index. No reference to any of them is made until the post.
+            unsafe {
+                let receive = receives.add(id.0.into());
+                (*receive).request.sg_list = &raw mut (*receive).sge;
+                (*receive).request.next =
+                    core::mem::replace(&mut first, &raw mut (*receive).request);
+                self.last_added = (*receive).previous;
+            }
+        }
+        if first.is_null() {
+            return Err(EINVAL);
+        }
+        // SAFETY: The list is well formed, and the caller keeps its buffers.
+        to_result(unsafe { bindings::c_ib_post_recv(queues.as_raw(), first) })
     }
 
     /// Matches a successful completion to the oldest posted receive, unless it is another's.

@@ -8,8 +8,8 @@
 use core::mem;
 
 use bindings::ffi::c_int;
-use driver::Counter;
-use proto::{wire::RemoteBuf, QueueSizes, Role, SgOffset, Verb};
+use driver::{verbs::Mr as _, Counter};
+use proto::{wire::RemoteBuf, Area, QueueSizes, Role, SgOffset, Verb};
 use sys::{error::to_result, prelude::*, Linked, NumaNode};
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
     cq::WrId,
     device::{Device, Pd},
     dma::{Registration, SgTable},
+    landing::LandingArea,
     mr::Mr,
     queues::Queues,
 };
@@ -43,8 +44,10 @@ fn invalidation(key: u32) -> bindings::ib_send_wr {
 
 struct SendBuffer {
     buffer: Buffer,
-    /// The chain that last sent it, or `None` while the CPU has it.
+    /// The chain that last sent it, or `None` while the CPU fills it.
     chain: Option<u64>,
+    /// Whether it was last synced for the device. Inline data is read by the CPU.
+    device_owns: bool,
 }
 
 /// A table given to its methods must be mapped for its QP.
@@ -56,8 +59,11 @@ pub(super) struct SendQueue {
     requests: Vec<(Verb, Request)>,
     sges: Vec<bindings::ib_sge>,
     max_sge: usize,
+    max_inline: usize,
     /// Idle MRs, and the chain that invalidates each.
     pub(super) retiring: Vec<(Linked<Mr>, u64)>,
+    /// Landing areas, and the last chain that names each.
+    pub(super) areas: [Option<(Linked<LandingArea>, u64)>; 2],
     posted: u64,
     completed: u64,
     /// A post failed, so its chain will never complete, and none may follow it.
@@ -70,16 +76,21 @@ unsafe impl Send for SendQueue {}
 
 impl SendQueue {
     /// Maps its buffers, once. After a failure, those that were made are still to be unmapped.
-    pub(super) fn alloc(&mut self, device: &Device, sizes: &QueueSizes, node: NumaNode) -> Result {
+    pub(super) fn alloc(&mut self, queues: &Queues, sizes: &QueueSizes, node: NumaNode) -> Result {
+        let device = queues.cq.pd.device();
         let chain = usize::from(QueueSizes::MAX_CHAIN.min(sizes.requests()));
-        self.max_sge = sizes.max_sge.into();
+        (self.max_sge, self.max_inline) = (sizes.max_sge.into(), queues.max_inline as usize);
         self.requests = Vec::with_capacity_on(chain, node)?;
         self.sges = Vec::with_capacity_on(chain.saturating_mul(self.max_sge), node)?;
         self.retiring = Vec::with_capacity_on(chain, node)?;
         self.buffers = Vec::with_capacity_on(sizes.sends.into(), node)?;
         (0..sizes.sends).try_for_each(|_| {
             let buffer = Buffer::new(device, bindings::DMA_TO_DEVICE, node)?;
-            self.buffers.push_within_capacity(SendBuffer { buffer, chain: Some(0) })
+            self.buffers.push_within_capacity(SendBuffer {
+                buffer,
+                chain: Some(0),
+                device_owns: true,
+            })
         })
     }
 
@@ -183,7 +194,19 @@ impl SendQueue {
         if mr.key() >> 8 != key >> 8 {
             return Err(EINVAL);
         }
-        let (access, action) = match table.role {
+        // SAFETY: No posted request names an MR that is only loaded, and the table keeps it.
+        unsafe { self.register(mr, key, table.role) }?;
+        *state = Registration::Registered;
+        counters::add(Counter::RegionsOpen, (table.role == Role::Sink).into());
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// No uncompleted request may name `mr`, but for an invalidation. It must be kept until the
+    /// next chain has completed, or the QP is destroyed.
+    unsafe fn register(&mut self, mr: &mut Mr, key: u32, role: Role) -> Result {
+        let (access, action) = match role {
             Role::Sink => (
                 bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE,
                 "register-sink",
@@ -195,12 +218,55 @@ impl SendQueue {
         self.add(Verb::Register, Request { register })?;
         // SAFETY: The MR is alive, and no posted request names it.
         unsafe { bindings::c_ib_update_fast_reg_key(mr.as_raw(), key as u8) };
-        (*state, mr.valid) = (Registration::Registered, true);
+        mr.valid = true;
         trace::mr(action, key, mr.extent().len);
         counters::add(Counter::Registrations, 1);
-        counters::add(Counter::RegionsOpen, (table.role == Role::Sink).into());
         counters::add(Counter::KeyWraps, (key as u8 == 0).into());
         Ok(())
+    }
+
+    pub(super) fn area(&self, area: Area) -> Option<&LandingArea> {
+        self.areas.get(area as usize)?.as_ref().map(|(pages, _)| &**pages)
+    }
+
+    /// The pages must be of the QP's PD.
+    pub(super) fn add_area_reg_wr(
+        &mut self,
+        area: Area,
+        mut pages: Linked<LandingArea>,
+    ) -> Result<RemoteBuf> {
+        self.areas.get(area as usize).filter(|place| place.is_none()).ok_or(EINVAL)?;
+        let opened = pages.open().and_then(|mr| {
+            let key = mr.state().next();
+            // SAFETY: The MR of an idle area is free, and the area is kept below.
+            unsafe { self.register(mr, key, Role::Sink) }?;
+            Ok(RemoteBuf { key, fragment: mr.extent() })
+        });
+        let chain = self.next_chain();
+        if let Some(place) = self.areas.get_mut(area as usize) {
+            *place = Some((pages, chain));
+        }
+        opened
+    }
+
+    pub(super) fn add_area_inv_wr(&mut self, area: Area) -> Result {
+        let key = self.area(area).map(|pages| pages.mr.key()).ok_or(EINVAL)?;
+        self.invalidate(key)?;
+        let chain = self.next_chain();
+        if let Some(Some((pages, last_chain))) = self.areas.get_mut(area as usize) {
+            (pages.mr.valid, *last_chain) = (false, chain);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_area(&mut self, area: Area) -> Option<Linked<LandingArea>> {
+        let completed = self.completed;
+        let place = self.areas.get_mut(area as usize)?;
+        let (mut pages, _) =
+            place.take_if(|(pages, chain)| !pages.mr.valid && *chain <= completed)?;
+        // SAFETY: Its invalidation has completed.
+        unsafe { pages.closed() };
+        Some(pages)
     }
 
     pub(super) fn add_write_wr(
@@ -243,7 +309,8 @@ impl SendQueue {
         }
         // SAFETY: The buffer is mapped, and the last chain that sent it has completed.
         unsafe {
-            if send.chain.take().is_some() {
+            send.chain = None;
+            if mem::take(&mut send.device_owns) {
                 send.buffer.sync_for_cpu(device, buffer::LEN);
             }
             Ok(send.buffer.bytes_mut())
@@ -262,14 +329,23 @@ impl SendQueue {
         let chain = self.next_chain();
         let send = self.buffers.get_mut(self.next_buffer).filter(|send| send.chain.is_none());
         let send = send.filter(|_| (1..=buffer::LEN).contains(&len)).ok_or(EINVAL)?;
-        send.chain = Some(chain);
-        // SAFETY: The buffer is mapped, and `len` is within it.
-        unsafe { send.buffer.sync_for_device(pd.device(), len) };
-        let (address, first) = (send.buffer.address, self.sges.len());
+        let inline = len <= self.max_inline;
+        (send.chain, send.device_owns) = (Some(chain), !inline);
+        let address = if inline {
+            send.buffer.cpu_address()
+        } else {
+            // SAFETY: The buffer is mapped, and `len` is within it.
+            unsafe { send.buffer.sync_for_device(pd.device(), len) };
+            send.buffer.address
+        };
+        let first = self.sges.len();
         self.next_buffer =
             self.next_buffer.wrapping_add(1).checked_rem(self.buffers.len()).unwrap_or(0);
         self.add_sge(address, len as u32, pd.local_key())?;
         let mut plain = self.gathering(bindings::IB_WR_SEND, first);
+        if inline {
+            plain.send_flags = bindings::IB_SEND_INLINE as c_int;
+        }
         if let Some(key) = invalidates {
             (plain.opcode, plain.ex.invalidate_rkey) = (bindings::IB_WR_SEND_WITH_INV, key);
         }
@@ -291,7 +367,7 @@ impl SendQueue {
             // SAFETY: Every variant opens with an initialised `ib_send_wr`.
             unsafe {
                 (*request).next = mem::replace(&mut next, request);
-                (*request).send_flags = mem::take(&mut flags);
+                (*request).send_flags |= mem::take(&mut flags);
                 (*request).__bindgen_anon_1.wr_id = WrId::new(*verb, mem::take(&mut number)).0;
             }
         }

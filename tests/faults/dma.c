@@ -66,6 +66,11 @@ void check_device_owns(u64 address)
 	WARN(!mapping || !mapping->device_owns, "posted a buffer that the device does not own");
 }
 
+void check_cpu_address(u64 address)
+{
+	WARN(xa_load(&mappings, address), "gave a DMA address for inline data");
+}
+
 WRAP(u64, c_ib_dma_map_single, struct ib_device *device, void *memory, size_t len,
      enum dma_data_direction direction)
 {
@@ -102,7 +107,7 @@ WRAP(void, c_ib_dma_sync_single_for_cpu, struct ib_device *device, u64 address, 
 		return;
 	WARN(!mapping->device_owns, "synced for the CPU twice");
 	mapping->device_owns = false;
-	if (direction == DMA_FROM_DEVICE)
+	if (direction != DMA_TO_DEVICE)
 		memcpy(mapping->memory, mapping->copy, len);
 }
 
@@ -114,7 +119,7 @@ WRAP(void, c_ib_dma_sync_single_for_device, struct ib_device *device, u64 addres
 	if (!mapping)
 		return;
 	mapping->device_owns = true;
-	if (direction == DMA_TO_DEVICE)
+	if (direction != DMA_FROM_DEVICE)
 		memcpy(mapping->copy, mapping->memory, len);
 }
 
@@ -154,6 +159,8 @@ WRAP(void, c_ib_dma_unmap_sg, struct ib_device *device, struct scatterlist *list
 WRAP(int, ib_map_mr_sg, struct ib_mr *mr, struct scatterlist *list, int count,
      unsigned int *offset, unsigned int page_size)
 {
-	WARN(!xa_load(&mappings, (unsigned long)list), "loaded a region from an unmapped list");
+	/* A landing area's pages are mapped one by one. */
+	WARN(!xa_load(&mappings, (unsigned long)list) && !xa_load(&mappings, sg_dma_address(list)),
+	     "loaded a region from an unmapped list");
 	return __real_ib_map_mr_sg(mr, list, count, offset, page_size) - fails("load");
 }

@@ -19,3 +19,4 @@ bool fails(const char *point);
 
 /* Warns unless the device owns the message buffer at this address. */
 void check_device_owns(u64 address);
+void check_cpu_address(u64 address);

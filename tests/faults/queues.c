@@ -60,7 +60,9 @@ WRAP(int, c_ib_post_send, struct ib_qp *qp, struct ib_send_wr *first)
 			status = -EIO;
 			break;
 		}
-		if ((*wr)->opcode == IB_WR_SEND || (*wr)->opcode == IB_WR_SEND_WITH_INV)
+		if ((*wr)->send_flags & IB_SEND_INLINE)
+			check_cpu_address((*wr)->sg_list->addr);
+		else if ((*wr)->opcode == IB_WR_SEND || (*wr)->opcode == IB_WR_SEND_WITH_INV)
 			check_device_owns((*wr)->sg_list->addr);
 	}
 	if (first)
@@ -70,7 +72,7 @@ WRAP(int, c_ib_post_send, struct ib_qp *qp, struct ib_send_wr *first)
 
 WRAP(int, c_ib_post_recv, struct ib_qp *qp, struct ib_recv_wr *wr)
 {
-	if (wr->num_sge)
-		check_device_owns(wr->sg_list->addr);
+	for (struct ib_recv_wr *each = wr; each && each->num_sge; each = each->next)
+		check_device_owns(each->sg_list->addr);
 	return fails("post-receive") ? -EIO : __real_c_ib_post_recv(qp, wr);
 }

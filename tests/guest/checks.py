@@ -14,6 +14,8 @@ from rig.guest import Guest, run_each
 
 MIB = 1 << 20
 PAIRS = ("rust-rust", "rust-c", "c-rust")
+# Too large for a landing area, so that each sink is registered.
+REGISTERED = 24 << 10
 # An address on the guests' network that no guest has.
 ABSENT = "192.0.2.9"
 # The debug kernel needs more than 5 s for eight transfers of 1 MiB.
@@ -173,7 +175,10 @@ def assert_regions_sound(guest: Guest, module: str) -> regions.History | None:
     assert history.registrations > 0
     assert history.refused == []
     assert history.repeated_keys == 0
-    assert history.open == set()
+    eventually(
+        "only landing areas are open",
+        lambda: len(regions.history(guest).open) == driver.counters(guest, module)["landing_areas"],
+    )
     return history
 
 

@@ -139,7 +139,9 @@ def refill_held(guests: list[Guest]) -> Iterator[tuple[Guest, Guest]]:
     """The first guest's pool of regions is growing, and sleeps in the device."""
     guest, peer = connect(guests)
     guest.run(faults.holding("region"))
-    generator.verify(guest, peer, Work("get", 16384, 2 * DEPTH, DEPTH), timeout=PROMPTLY)
+    generator.verify(
+        guest, peer, Work("get", checks.REGISTERED, 2 * DEPTH, DEPTH), timeout=PROMPTLY
+    )
     await_held(guest)
     yield guest, peer
     assert faults.read(guest, "held")
@@ -189,7 +191,7 @@ def test_sends_return_while_a_region_is_destroyed(guests: list[Guest]) -> None:
 def test_a_connection_works_while_a_bounce_buffer_is_made(guests: list[Guest]) -> None:
     guest, peer = connect(guests)
     # The generator's own sink takes three pages.
-    work = Work("get", 8192, gaps=True)
+    work = Work("get", checks.REGISTERED, gaps=True)
     guest.run(faults.holding("page", skip=3))
     get = generator.start(guest, peer.address, work)
     await_held(guest)

@@ -102,8 +102,8 @@ def test_rejected_handshake(guests: list[Guest]) -> None:
 
 def test_state_and_tracepoints(guests: list[Guest]) -> None:
     client, server = guests
-    # With it, timing decides which end closes the sink.
-    generator.up(guests, "remote_invalidation=0")
+    # With these, timing decides which end closes the sink, and where the NOOPs fall.
+    generator.up(guests, "remote_invalidation=0 landing_areas=0")
     start_tracing(client)
     generator.verify(client, server, Work("get", 8192))
 

@@ -51,7 +51,7 @@ PAIRS = {
         "networks=o2ib(eth0)\ninstall ko2iblnd /sbin/modprobe -i ko2iblnd peer_credits=24",
     ),
 }
-IN_CI = ("routed-and-mistyped", "ip2nets-and-both")
+IN_CI = ("routed-and-mistyped",)
 # Only the doctor on the node knows which rules match.
 BY_ADDRESS = (
     'ip2nets="o2ib1(eth0) 192.0.2.[1-9/2]; o2ib2(eth0) 192.0.2.[2-8/2]"',

@@ -8,13 +8,15 @@ from rig.driver import GENERATOR, LND
 from rig.generator import CONTROL
 from rig.guest import Guest
 
-FMR = "use_fmr_pool=1"
+# Without gathering, a source of four pages takes a region.
+FMR = "use_fmr_pool=1 wrq_sge=1"
 # The least that a flush trigger can be.
 TRIGGER = 192
 
 
+@pytest.mark.long
 @pytest.mark.lnet
-@pytest.mark.parametrize("drivers", ["rust-c", checks.long("rust-rust"), checks.long("c-rust")])
+@pytest.mark.parametrize("drivers", checks.PAIRS)
 def test_lst_and_cache_hits(pair: list[Guest]) -> None:
     for guest in checks.ours(pair):
         checks.watch_regions(guest)

@@ -33,8 +33,8 @@ def assert_cut_short(job: Job) -> None:
 
 
 def test_sizes(guests: list[Guest]) -> None:
-    # 3976 bytes is the most that fits in a message.
-    sizes = (1, 3976, 3977, 4096, 8192, 65536, 262144, MIB - 1, MIB)
+    # 3976 bytes is the most that fits in a message, and 20480 in a slot of a landing area.
+    sizes = (1, 3976, 3977, 4096, 20480, 20481, 65536, 262144, MIB - 1, MIB)
     works = [Work(op, size, 2 * n, n) for size in sizes for op in BULK for n in (1, 8)]
     generator.up(guests)
     generator.verify(guests[0], guests[1], *works, Work("ping", count=200, concurrency=8))
@@ -75,13 +75,13 @@ def test_both_ends_send_at_once(guests: list[Guest]) -> None:
             assert outcome.completes(work)
 
 
-@pytest.mark.parametrize("operation", BULK)
+@pytest.mark.parametrize("operation", [checks.long("get"), "put"])
 def test_first_transfer_then_key_wrap(guests: list[Guest], operation: str) -> None:
     client, server = guests
     sink = client if operation == "get" else server
     checks.watch_regions(sink)
     generator.up(guests)
-    generator.verify(client, server, Work(operation, MIB), Work(operation, 8192, 300))
+    generator.verify(client, server, Work(operation, MIB), Work(operation, checks.REGISTERED, 300))
     history = checks.assert_regions_sound(sink, GENERATOR)
     assert not history or history.wraps > 0
     assert driver.counters(sink, GENERATOR)["key_wraps"] > 0
@@ -100,7 +100,7 @@ def test_option_pairs(guests: list[Guest], first: Tuning, second: Tuning) -> Non
         checks.await_disconnected(dialler, listener)
 
 
-@pytest.mark.parametrize("operation", BULK)
+@pytest.mark.parametrize("operation", ["get", checks.long("put")])
 def test_disconnect_under_load(guests: list[Guest], operation: str) -> None:
     client, server = guests
     for guest in guests:

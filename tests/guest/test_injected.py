@@ -13,7 +13,6 @@ from rig.generator import CONTROL, RESULT, Work
 from rig.guest import Guest
 
 SHORT = f"timeout={SHORT_TIMEOUT}"
-# A source this long takes a region.
 BOTH_WAYS = [Work(operation, 65536, 8, 8) for operation in ("put", "get")]
 ONE_EACH_WAY = [Work(operation, 65536) for operation in ("put", "get")]
 # Of enum rdma_cm_event_type. The test build adds a moment during teardown.
@@ -46,8 +45,8 @@ def assert_recovers(guest: Guest, peer: Guest) -> None:
 
 def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
     checks.watch_regions(guests[0])
-    # Every sink then needs an invalidation of its own.
-    guest, peer = start(guests, f"{SHORT} remote_invalidation=0")
+    # Every source then takes a region, and every sink needs an invalidation of its own.
+    guest, peer = start(guests, f"{SHORT} remote_invalidation=0 wrq_sge=1")
     for request in ("invalidate", "register", "write", "send", "receive"):
         assert_recovers(guest, peer)
         before = driver.queue_pairs(guest, peer)
@@ -278,7 +277,7 @@ def test_fault_35_each_allocation_fails_in_turn(guests: list[Guest]) -> None:
         for ((n = 0; ; n++)); do
             {faults.arming("allocate", skip="$n")}
             if echo up {guest.address} >{CONTROL}; then
-                echo run {guest.address} get size=8192 >{CONTROL} || true
+                echo run {guest.address} get size={checks.REGISTERED} >{CONTROL} || true
                 echo down >{CONTROL}
             fi
             read -r failures <{faults.PARAMETERS}/failures
@@ -303,7 +302,7 @@ def test_pages_are_kept_if_their_region_cannot_be_closed(guests: list[Guest]) ->
     guest, peer = start(guests)
     generator.verify(guest, peer, Work("ping"))
     with qemu.frozen(peer.name):
-        load = generator.start(guest, peer.address, Work("get", 8192))
+        load = generator.start(guest, peer.address, Work("get", checks.REGISTERED))
         checks.eventually("it is open", lambda: driver.counters(guest, GENERATOR)["regions_open"])
         guest.run(f"{faults.arming('destroy-region')}echo disconnect >{CONTROL}")
     checks.eventually("it is kept", lambda: driver.counters(guest, GENERATOR)["dropped"] == 1)

@@ -10,6 +10,7 @@ from rig.guest import Guest
 from scripted import stage
 
 TRANSFERS = 20
+SIZE = checks.REGISTERED
 OFF = "remote_invalidation=0"
 
 
@@ -25,7 +26,7 @@ def test_both_ends_must_want_it(guests: list[Guest], options: tuple[str, str]) -
     for guest in guests:
         checks.watch_regions(guest)
     generator.up(guests, options)
-    generator.verify(guests[0], guests[1], *(Work(op, 8192, TRANSFERS) for op in ("put", "get")))
+    generator.verify(guests[0], guests[1], *(Work(op, SIZE, TRANSFERS) for op in ("put", "get")))
     for guest in guests:
         checks.assert_regions_sound(guest, GENERATOR)
         (connection,) = driver.state(guest, GENERATOR, "connections")
@@ -47,6 +48,7 @@ def test_only_the_expected_key_counts(guests: list[Guest]) -> None:
 
 
 @pytest.mark.lnet
+@checks.one_pair_in_ci("rust-c")
 def test_only_a_rust_peer_is_sent_an_invalidation(pair: list[Guest]) -> None:
     agreed = checks.ours(pair) == pair
     for guest in pair:
@@ -54,7 +56,7 @@ def test_only_a_rust_peer_is_sent_an_invalidation(pair: list[Guest]) -> None:
     lnet.up(pair)
     lst.load(pair)
     with lst.session(*pair) as session:
-        session.verify(*(lst.Work(op, "4k", loops=TRANSFERS) for op in ("read", "write")))
+        session.verify(*(lst.Work(op, str(SIZE), loops=TRANSFERS) for op in ("read", "write")))
     for guest in pair:
         history = regions.history(guest)
         if guest.driver == "c":

@@ -79,6 +79,7 @@ def test_fault_31_device_removed_idle_and_busy(guests: list[Guest]) -> None:
     generator.verify(client, server, generator.Work("get", checks.MIB, 8, 8))
 
 
+@pytest.mark.long
 @pytest.mark.lnet
 @RUST_RUST
 def test_fault_32_failover_follows_the_address(pair: list[Guest]) -> None:

@@ -166,7 +166,8 @@ def test_connections_return_to_conns_per_peer(pair: list[Guest]) -> None:
             await_count()
 
 
-@pytest.mark.parametrize("drivers", ["rust-rust", checks.long("rust-c")])
+@pytest.mark.long
+@pytest.mark.parametrize("drivers", ["rust-rust", "rust-c"])
 def test_fault_33_nobody_answers(pair: list[Guest]) -> None:
     """At the default timeout, so that it is the limits on connecting that end the waits."""
     client, server = pair

@@ -19,8 +19,8 @@ CREDITS_42, CREDITS_32 = (Tuning(str(n), f"peer_credits={n}", n, 256) for n in (
 # The C driver cannot dial with a depth of 128.
 TUNED_PAIRS = [
     *(checks.long("rust-rust", *tunings) for tunings in checks.TUNED_PAIRS),
-    *(("rust-c", SITE, theirs) for theirs in (SITE, SHALLOW)),
-    checks.long("rust-c", SITE, WIDE),
+    ("rust-c", SITE, SHALLOW),
+    *(checks.long("rust-c", SITE, theirs) for theirs in (SITE, WIDE)),
     ("c-rust", SITE, WIDE),
     checks.long("c-rust", SITE, SHALLOW),
     ("rust-c", DEEP, DEFAULT),
@@ -28,7 +28,7 @@ TUNED_PAIRS = [
 ]
 BRING_UPS = [
     ("rust-c", "lctl", "read"),
-    ("c-rust", "lnetctl", "write"),
+    checks.long("c-rust", "lnetctl", "write"),
     checks.long("rust-c", "lnetctl", "write"),
     checks.long("c-rust", "lctl", "read"),
     checks.long("rust-rust", "lctl", "read"),
@@ -49,7 +49,7 @@ def test_bring_up_first_transfer_and_key_wrap(pair: list[Guest], tool: str, oper
     with lst.session(client, server) as session:
         session.verify(Work(operation, "1M"))
         if sink.driver == "rust":
-            session.verify(Work(operation, "4k", loops=270))
+            session.verify(Work(operation, str(checks.REGISTERED), loops=270))
     if sink.driver == "rust":
         history = checks.assert_regions_sound(sink, LND)
         assert not history or history.wraps > 0

@@ -89,6 +89,7 @@ def test_generator_leaves_no_memory(guests: list[Guest]) -> None:
     assert_no_growth(guests, use)
 
 
+@pytest.mark.long
 @pytest.mark.lnet
 @pytest.mark.parametrize("drivers", ["rust-rust"])
 def test_lnd_leaves_no_memory(pair: list[Guest]) -> None:

@@ -25,7 +25,12 @@ C_WRITABLE = {
 C_OPTIONS = {
     name: (value, "644" if name in C_WRITABLE else "444") for name, value in C_DEFAULTS.items()
 }
-OUR_OPTIONS = C_OPTIONS | {"use_fmr_pool": ("0", "444"), "remote_invalidation": ("1", "444")}
+OUR_OPTIONS = C_OPTIONS | {
+    "use_fmr_pool": ("0", "444"),
+    "remote_invalidation": ("1", "444"),
+    "landing_areas": ("1024", "444"),
+    "busy_poll": ("0", "644"),
+}
 CLAMPED = {
     "low": "peer_credits=2 peer_credits_hiw=1 concurrent_sends=1 map_on_demand=0 conns_per_peer=0",
     "high": "peer_credits=300 credits=1024 peer_credits_hiw=999 concurrent_sends=999 tos=106",
@@ -152,6 +157,7 @@ def test_bad_interface_is_named(pair: list[Guest], interface: str) -> None:
     checks.assert_logged(guest, LND, interface)
 
 
+@pytest.mark.long
 @pytest.mark.lnet
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_doctor_agrees_with_the_c_driver(pair: list[Guest]) -> None:

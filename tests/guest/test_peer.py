@@ -37,7 +37,8 @@ def test_fault_07_fragments_whose_edges_never_match(guests: list[Guest], gather:
     # Four sends leave 16 work requests for 256 writes.
     with stage(guests, f"wrq_sge={gather} concurrent_sends=4") as it:
         it.play("fragments", 256)
-        assert move_a_mebibyte(it, "fewer-fragments", 257)["gather"] == str(gather)
+        used = int(move_a_mebibyte(it, "fewer-fragments", 257)["gather"])
+        assert used == 1 if gather == 1 else used >= gather
 
 
 def test_fault_10_peer_with_64k_pages(guests: list[Guest]) -> None:

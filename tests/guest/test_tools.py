@@ -61,6 +61,7 @@ def end_rules(guest: Guest, kind: str) -> str:
     return guest.run(f"lctl net_{kind}_list || true\nlctl net_{kind}_del -a")
 
 
+@pytest.mark.long
 def test_fault_rules(pair: list[Guest]) -> None:
     client, server = pair
     lnet.up(pair, lnet_options="lnet_retry_count=0")

@@ -7,18 +7,13 @@ from contextlib import contextmanager
 import pytest
 
 import checks
-from rig import driver, host, lnet, lst
+from rig import host, lnet, lst
 from rig.driver import LND
 from rig.guest import Guest, run_each
 from rig.lst import Work
 
 pytestmark = pytest.mark.lnet
 
-# By default the pools would take more memory than a guest has, and forwarding would start in 110 s.
-ROUTER_OPTIONS = (
-    "large_router_buffers=64 small_router_buffers=256 tiny_router_buffers=256"
-    " alive_router_check_interval=4 router_ping_timeout=8"
-)
 ROUTED_WORK = [
     Work(operation, size, 4, offset=offset)
     for operation in ("read", "write")
@@ -41,15 +36,12 @@ def routed(guests: list[Guest], far: str, options: str = "") -> Iterator[lst.Ses
     """A session from the first guest to the third, through the second."""
     client, router, server = guests
     far_nid = f"{server.second_address}@{far}"
-    given = {"options": options, "lnet_options": ROUTER_OPTIONS}
+    given = {"options": options, "lnet_options": lnet.ROUTER_OPTIONS}
     with checks.second_rail([router, server]):
         start([router], "o2ib eth0", f"{far} eth1", **given)
-        router.run("lnetctl set routing 1")
         start([client], "o2ib eth0", **given)
         start([server], f"{far} eth1", **given)
-        # Earlier releases forward at once.
-        if lnet.runs_lustre(router, (2, 17)):
-            checks.eventually("it forwards", lambda: driver.log_lines(router, "forwarding enabled"))
+        lnet.start_routing(router)
         client.run(f"lnetctl route add --net {far} --gateway {router.nid}")
         server.run(f"lnetctl route add --net o2ib --gateway {router.second_address}@{far}")
         checks.eventually("the route is up", lambda: lnet.ping(client, far_nid))
@@ -150,6 +142,7 @@ def test_networks_share_an_interface(pair: list[Guest]) -> None:
         session.verify(*checks.MIB_EACH_WAY)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("drivers", ["rust-c"])
 def test_network_namespace(pair: list[Guest]) -> None:
     client, server = pair

@@ -156,7 +156,7 @@ fn rust_answer(listener: &Interface, params: &ConnParams) -> Option<Reject> {
     let body = Body::<RemoteBuf>::ConnReq(parameters(params.depth, params.fragments));
     let (source, target) = (endpoint(1), endpoint(2));
     let mut bytes = [0; HANDSHAKE_LEN];
-    Message { version: params.version, credits: 0, source, target, body }.emit(
+    Message { version: params.version, credits: 0, source, target, body, trailer: None }.emit(
         &mut bytes,
         ByteOrder::NATIVE,
         false,

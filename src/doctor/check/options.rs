@@ -72,7 +72,9 @@ impl Known {
             "conns_per_peer" | "wrq_sge" => !release.is_before(10, 0),
             "use_fastreg_gaps" => !release.is_before(11, 0),
             "tos" => !release.is_before(16, 0),
-            "use_fmr_pool" | "remote_invalidation" => release.is_rust(),
+            "use_fmr_pool" | "remote_invalidation" | "landing_areas" | "busy_poll" => {
+                release.is_rust()
+            }
             "pmr_pool_size" => release.is_before(8, 0),
             _ => true,
         }

@@ -29,9 +29,9 @@ const CAUSES: &str = "disconnected restarted device-gone local unreachable unans
 type Row = [&'static str; 3];
 
 #[rustfmt::skip]
-const COUNTERS: [Row; 14] = [
+const COUNTERS: [Row; 16] = [
     ["regions", "regions", "Memory regions that exist."],
-    ["regions_open", "regions_open", "Memory regions that a peer may write to."],
+    ["regions_open", "regions_open", "Memory regions through which a peer may write to LNet's pages."],
     ["registrations", "registrations_total", "Memory registrations."],
     ["invalidations", "invalidations_total", "Regions that this node invalidated."],
     ["remote_invalidations", "remote_invalidations_total", "Regions that a peer's message invalidated."],
@@ -40,6 +40,8 @@ const COUNTERS: [Row; 14] = [
     ["cache_hits", "fmr_cache_hits_total", "Registrations that the FMR pool's cache saved."],
     ["flushes", "fmr_flushes_total", "Flushes of the FMR pool."],
     ["bounces", "bounces_total", "Sinks that were received into a bounce buffer."],
+    ["landing_areas", "landing_areas", "Landing areas that a peer may write to."],
+    ["landings", "landings_total", "Sinks that were filled from a landing area."],
     ["failed_requests", "failed_requests_total", "Work requests that failed, without those flushed."],
     ["flushed_requests", "flushed_requests_total", "Work requests flushed, as by any close."],
     ["refused_connections", "refused_connections_total", "Connection requests refused, for a negotiation too."],

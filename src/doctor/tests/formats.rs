@@ -250,7 +250,7 @@ fn our_refusals_are_grouped_whatever_the_port() {
 
 #[test]
 fn each_pool_that_cannot_grow_is_a_finding_of_its_own() {
-    let pools = ["memory regions", "scatterlists", "bounce buffers"];
+    let pools = ["memory regions", "scatterlists", "bounce buffers", "landing areas"];
     let log = pools.map(|pool| {
         format!("ko2iblnd: cannot make more {pool} (ENOMEM); transfers will take turns\n")
     });

@@ -5,6 +5,8 @@
 use super::{
     context::Context,
     delivery::Delivery,
+    landing::Landing,
+    send_queue::{Purpose, SendQueue},
     transfer::{Outgoing, Step, Transfer, TxQueue},
 };
 use crate::{
@@ -13,6 +15,7 @@ use crate::{
     limits::{BACKLOG, SMALL_MTU},
     options::Settings,
     storage::{Id, List, Queue, Slab, Slots},
+    wire::Kind,
     BufferId, Cause, ConnOps, Errno, Health, Instant, NoMemory, Outcome, QueueSizes, Seconds,
     Storage, Wait,
 };
@@ -37,23 +40,6 @@ impl<F: ConnOps> TransferTable<F> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Purpose {
-    Transfer(Id),
-    Noop,
-    /// Invalidations for the FMR pool.
-    Flush,
-}
-
-/// Work requests that were posted together. Only the last is signalled.
-pub(super) struct Chain {
-    pub(super) purpose: Purpose,
-    pub(super) requests: u16,
-    /// Whether it uses a send buffer.
-    pub(super) sends: bool,
-    pub(super) since: Instant,
-}
-
 pub(super) struct Channel<F: ConnOps> {
     pub(super) agreement: Agreement,
     pub(super) credits: Credits,
@@ -70,15 +56,15 @@ pub(super) struct Channel<F: ConnOps> {
     pub(super) received: List,
     /// Messages for LNet, in order of arrival.
     pub(super) deliveries: Queue<Delivery, F::Storage>,
-    pub(super) chains: Queue<Chain, F::Storage>,
-    /// Hardware frees a send queue slot only when a completion after it has been polled.
-    pub(super) free_requests: u16,
-    pub(super) free_sends: u16,
+    pub(super) send_queue: SendQueue<F::Storage>,
+    /// Whether receives are staged.
+    has_receives: bool,
+    pub(super) landing: Landing,
     pub(super) last_sent: Instant,
     /// When a keepalive is due whatever the option says, to test the path.
     pub(super) probe_at: Instant,
     /// Whether a message above [`SMALL_MTU`] has ever been sent, and whether one has been received.
-    carried_large: [bool; 2],
+    pub(super) carried_large: [bool; 2],
     /// Set while traffic flows both ways, so that an answer will probably return the credits.
     pub(super) expects_traffic: bool,
     /// When the timer is to send a NOOP that is due, unless such an answer comes first.
@@ -98,21 +84,18 @@ const TRANSFERS_PER_CREDIT: usize = 4;
 pub(super) struct Tables<F: ConnOps> {
     transfers: Slab<Transfer<F::Message>, F::Storage>,
     deliveries: Queue<Delivery, F::Storage>,
-    chains: Queue<Chain, F::Storage>,
+    send_queue: SendQueue<F::Storage>,
 }
 
 impl<F: ConnOps> Tables<F> {
-    pub(super) fn new(
-        sizes: &QueueSizes,
-        node: <F::Storage as Storage>::Node,
-    ) -> Result<Self, NoMemory> {
-        let depth = usize::from(sizes.depth);
+    pub(super) fn new(sizes: &QueueSizes, ops: &F) -> Result<Self, NoMemory> {
+        let (depth, node) = (usize::from(sizes.depth), ops.node());
         let mut transfers = Slab::default();
         transfers.grow(Slots::new(depth.saturating_mul(TRANSFERS_PER_CREDIT), node)?);
         Ok(Self {
             transfers,
             deliveries: Queue::with_capacity(depth, node)?,
-            chains: Queue::with_capacity(sizes.requests().into(), node)?,
+            send_queue: SendQueue::new(sizes, ops.delays_chains(), node)?,
         })
     }
 }
@@ -121,7 +104,8 @@ impl<F: ConnOps> Channel<F> {
     pub(super) fn new(
         agreement: Agreement,
         sizes: QueueSizes,
-        Tables { transfers, deliveries, chains }: Tables<F>,
+        Tables { transfers, deliveries, send_queue }: Tables<F>,
+        landing: Landing,
         settings: &Settings,
         cx: &Context,
     ) -> Self {
@@ -136,9 +120,9 @@ impl<F: ConnOps> Channel<F> {
             sent: List::default(),
             received: List::default(),
             deliveries,
-            chains,
-            free_requests: sizes.requests(),
-            free_sends: sizes.sends,
+            send_queue,
+            has_receives: false,
+            landing,
             last_sent: cx.now,
             probe_at: Instant::NEVER,
             carried_large: [false; 2],
@@ -206,32 +190,62 @@ impl<F: ConnOps> Channel<F> {
         }
     }
 
-    /// Posts a receive buffer again, and only then counts on it.
+    /// Stages a receive buffer again, and counts on it: it is posted before any message that could
+    /// return its credit, or draw an answer into it.
     pub(super) fn repost(
         &mut self,
         ops: &mut F,
         buffer: BufferId,
         refund: Refund,
     ) -> Result<(), Cause> {
-        ops.post_receive(buffer).map_err(|errno| Cause::Local("posting a receive", errno))?;
+        ops.add_recv_wr(buffer).map_err(receiving)?;
+        self.has_receives = true;
         self.credits.refund(refund);
         Ok(())
     }
 
+    /// Posts all that is staged, the receives first.
+    #[inline]
+    pub(super) fn post(&mut self, ops: &mut F) -> Result<(), Cause> {
+        if core::mem::take(&mut self.has_receives) {
+            ops.post_recv().map_err(receiving)?;
+        }
+        if self.send_queue.has_staged() {
+            ops.post_send().map_err(Cause::of_post)?;
+            self.send_queue.posted();
+        }
+        Ok(())
+    }
+
     pub(super) fn chain_completed(&mut self, ops: &mut F, cx: &Context) {
-        let Some(chain) = self.chains.pop() else { return };
-        self.free_requests = self.free_requests.saturating_add(chain.requests);
-        self.free_sends = self.free_sends.saturating_add(chain.sends.into());
-        match chain.purpose {
+        while let Some(group) = self.send_queue.complete() {
+            self.group_completed(ops, group.purpose, cx);
+            if group.ends_chain {
+                break;
+            }
+        }
+    }
+
+    fn group_completed(&mut self, ops: &mut F, purpose: Purpose, cx: &Context) {
+        match purpose {
             Purpose::Noop => self.credits.noop_completed(),
+            Purpose::OpenArea => {}
+            Purpose::CloseArea(area) => {
+                self.landing.invalidated(area);
+                ops.release_area(area);
+            }
             Purpose::Flush => {
                 self.flushing = false;
                 ops.flushed();
             }
             Purpose::Transfer(id) => {
                 let Some(transfer) = self.transfers.get_mut(id) else { return };
-                transfer.chains = transfer.chains.saturating_sub(1);
+                transfer.groups = transfer.groups.saturating_sub(1);
                 let step = transfer.step;
+                // A source must not keep its scatterlist while it waits for the peer.
+                if let (Step::Offered, Some(message)) = (step, &mut transfer.message) {
+                    ops.release(message, None);
+                }
                 self.step(ops, id, step, cx);
             }
         }
@@ -242,8 +256,8 @@ impl<F: ConnOps> Channel<F> {
         let Some(transfer) = self.transfers.get_mut(id) else { return };
         transfer.step = step;
         let outcome = match step {
-            Step::Sending if transfer.chains == 0 => Outcome::SENT,
-            Step::Ending(outcome) if transfer.chains == 0 => outcome,
+            Step::Sending if transfer.groups == 0 => Outcome::SENT,
+            Step::Ending(outcome) if transfer.groups == 0 => outcome,
             _ => return,
         };
         let Some(message) = &mut transfer.message else { return self.transfers.remove(id) };
@@ -279,6 +293,7 @@ impl<F: ConnOps> Channel<F> {
                 Step::Finished(_) | Step::Closing(_) | Step::Ending(_) => continue,
                 Step::Open(_) => !received,
                 Step::Writing(_) | Step::Sending => !sent,
+                Step::Offered => transfer.slot.is_some() && !sent,
                 _ => false,
             };
             found =
@@ -297,7 +312,7 @@ impl<F: ConnOps> Channel<F> {
                 Step::Closing(known) | Step::Ending(known) => known,
                 _ => cause.abort_outcome(transfer.wait(|_| true)),
             };
-            (transfer.key, transfer.chains) = (None, 0);
+            (transfer.key, transfer.groups) = (None, 0);
             self.step(ops, id, Step::Ending(outcome), cx);
         }
     }
@@ -325,16 +340,22 @@ impl<F: ConnOps> Channel<F> {
     }
 
     pub(super) fn oldest_wait(&self) -> Option<(Instant, Wait)> {
-        let chain = self.chains.get(0).map(|chain| (chain.since, Wait::Completion));
+        let chain = self.send_queue.oldest().map(|since| (since, Wait::Completion));
+        let withdrawal = self.landing.withdrawn_since().map(|at| (at, Wait::Answer(Kind::Noop)));
         // An idle connection costs no scan.
         let transfers = self.transfers.values().take(self.transfers.len());
         transfers
             .map(|transfer| (transfer.since, transfer.wait(|queue| self.has_credit(queue))))
             .chain(chain)
+            .chain(withdrawal)
             .min_by_key(|(since, _)| *since)
     }
 
     pub(super) fn keepalive_at(&self, cx: &Context) -> Instant {
         cx.keepalive.map_or(Instant::NEVER, |idle| self.last_sent.after(idle)).min(self.probe_at)
     }
+}
+
+fn receiving(errno: Errno) -> Cause {
+    Cause::Local("posting a receive", errno)
 }

@@ -5,6 +5,7 @@
 use super::{
     attempt::{Attempt, Connecting, Side, RESOLVE_LIMIT},
     channel::{Channel, Tables},
+    landing::Landing,
     ConnWork, Connection, Context, Phase,
 };
 use crate::{
@@ -177,18 +178,21 @@ impl<F: ConnOps> Connection<F> {
             .filter(deep_enough)
             .ok_or(Errno::EINVAL)?;
         // Devices refuse sizes that are within the limits they advertise.
-        while let Err(error) = self.ops.create_queues(&sizes) {
-            sizes = match error {
-                CreateError::TooLarge(errno) => sizes.smaller().filter(deep_enough).ok_or(errno)?,
-                CreateError::Failed(errno) => return Err(errno),
+        let sizes = loop {
+            sizes = match self.ops.create_queues(&sizes) {
+                Ok(granted) => break sizes.with_granted(granted),
+                Err(CreateError::TooLarge(errno)) => {
+                    sizes.smaller().filter(deep_enough).ok_or(errno)?
+                }
+                Err(CreateError::Failed(errno)) => return Err(errno),
             };
-        }
+        };
         self.ops.alloc_buffers(&sizes)?;
         self.early = Queue::with_capacity(sizes.receives().into(), self.ops.node())
             .map_err(|_| Errno::ENOMEM)?;
-        self.tables = Some(Tables::new(&sizes, self.ops.node()).map_err(|_| Errno::ENOMEM)?);
-        (0..sizes.receives()).try_for_each(|buffer| self.ops.post_receive(BufferId(buffer)))?;
-        Ok(sizes)
+        self.tables = Some(Tables::new(&sizes, &self.ops).map_err(|_| Errno::ENOMEM)?);
+        (0..sizes.receives()).try_for_each(|buffer| self.ops.add_recv_wr(BufferId(buffer)))?;
+        self.ops.post_recv().map(|()| sizes)
     }
 
     /// Decodes the messages that overtook the handshake.
@@ -208,7 +212,9 @@ impl<F: ConnOps> Connection<F> {
             }
         };
         let (sizes, tables) = self.sizes.zip(self.tables.take()).ok_or(Cause::INCONSISTENT)?;
-        let channel = Channel::new(agreement, sizes, tables, &self.settings, cx);
+        let is_active = matches!(side, Side::Active(_));
+        let landing = Landing::new(self.ops.allows_landing(), &agreement, is_active);
+        let channel = Channel::new(agreement, sizes, tables, landing, &self.settings, cx);
         self.alarm = channel.check_deadlines(cx)?;
         self.channel = Some(channel);
         self.phase = Phase::Established;

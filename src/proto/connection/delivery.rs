@@ -28,9 +28,10 @@ pub struct RxToken {
 pub(super) enum Offer {
     /// A payload in the buffer, unless less came than the header says.
     Payload(Option<u32>),
-    /// A payload of this length at the peer.
-    Put(Cookie, u32),
-    Get(Cookie, Descriptor),
+    /// A payload of this length at the peer, and perhaps also in a lent slot.
+    Put(Cookie, u32, Option<u8>),
+    /// A sink at the peer, and its key unless that is to stay open.
+    Get(Cookie, Descriptor, Option<u32>),
 }
 
 impl RxToken {

@@ -11,7 +11,10 @@ mod close;
 mod cm;
 mod context;
 mod delivery;
+mod landing;
+mod post;
 mod receive;
+mod send_queue;
 mod transfer;
 mod transmit;
 
@@ -72,6 +75,8 @@ pub struct Status {
     pub agreed: Option<(ConnParams, Balance)>,
     /// Whether the ends have agreed on remote invalidation.
     pub invalidates_remotely: bool,
+    /// Whether they have agreed on landing areas, and how many this end has open.
+    pub landing: (bool, usize),
     /// The queues, once they exist.
     pub sizes: Option<QueueSizes>,
     /// Messages queued or under way.
@@ -177,7 +182,11 @@ impl<F: ConnOps> Connection<F> {
             return message.map(|message| token.without_connection(&mut self.ops, message));
         };
         let (ended, result) = channel.recv(&mut self.ops, token, message, cx);
+        // Answers go together after the last delivery of a batch. Should LNet keep that one, they go
+        // at the next completion, and they could not have overtaken that chain.
+        let more_follow = !channel.deliveries.is_empty() && !channel.send_queue.is_idle();
         match result {
+            Ok(()) if more_follow => {}
             Ok(()) => self.resume(cx),
             Err(cause) => self.close(cause),
         }
@@ -293,6 +302,9 @@ impl<F: ConnOps> Connection<F> {
             if cx.now >= channel.retry_at {
                 channel.retry_at = Instant::NEVER;
             }
+            if cx.now >= channel.landing.expires_at {
+                channel.landing.expire(cx.now);
+            }
             self.resume(cx);
         }
         // Resuming may have closed it.
@@ -323,9 +335,11 @@ impl<F: ConnOps> Connection<F> {
     #[inline]
     pub fn wake_at(&self) -> Instant {
         match (&self.phase, &self.channel) {
-            (Phase::Established, Some(channel)) => {
-                self.alarm.min(channel.noop_at).min(channel.retry_at)
-            }
+            (Phase::Established, Some(channel)) => self
+                .alarm
+                .min(channel.noop_at)
+                .min(channel.retry_at)
+                .min(channel.landing.expires_at),
             (Phase::Closed, Some(channel)) if channel.received.is_empty() => Instant::NEVER,
             _ => self.alarm,
         }
@@ -359,9 +373,10 @@ impl<F: ConnOps> Connection<F> {
             agreed: channel.map(|channel| (channel.agreement.params, channel.credits.balance())),
             invalidates_remotely: channel
                 .is_some_and(|channel| channel.agreement.invalidates_remotely()),
+            landing: channel.map_or((false, 0), |it| (it.landing.agreed, it.landing.open_areas())),
             sizes: self.sizes,
             transfers: channel.map_or(0, |channel| channel.transfers.len()),
-            free: channel.map(|channel| (channel.free_sends, channel.free_requests)),
+            free: channel.map(|channel| channel.send_queue.free()),
             oldest: channel.and_then(Channel::oldest_wait),
             cause: self.close_cause(),
         }

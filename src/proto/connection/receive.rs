@@ -10,9 +10,10 @@ use super::{
 };
 use crate::{
     credits::Refund,
+    limits::SMALL_MTU,
     storage::Id,
-    wire::{Body, Cookie, Descriptor, Done, Header, Kind, Message, Operation},
-    BufferId, Cause, ConnOps, Errno, Health, MrState, Outcome, Violation,
+    wire::{Body, Cookie, Descriptor, Done, Header, Kind, Message, Operation, Trailer},
+    Area, BufferId, Cause, ConnOps, Errno, Health, MrState, Outcome, Violation,
 };
 
 type Ended<F> = Option<(<F as ConnOps>::Message, Outcome)>;
@@ -32,28 +33,32 @@ impl<F: ConnOps> Channel<F> {
         self.credits.receive(message.credits)?;
 
         let kind = message.body.kind();
+        let trailer = message.trailer.filter(|_| self.landing.reads_trailers());
+        let key_to_close = |sink: Descriptor| trailer.is_none().then_some(sink.key);
         let refund = match message.body {
             Body::Immediate(header, arrived) => {
                 let len = Some(header.payload_len()).filter(|len| *len <= arrived);
                 return self.queue_delivery(kind, header, buffer, Offer::Payload(len));
             }
             Body::PutReq(header, cookie) => {
-                return self.queue_delivery(
-                    kind,
-                    header,
-                    buffer,
-                    Offer::Put(cookie, header.payload_len()),
-                );
+                let len = header.payload_len();
+                let slot = match trailer {
+                    Some(Trailer::Slot(slot)) => Some(self.landing.landed(slot, len)?),
+                    _ => None,
+                };
+                return self.queue_delivery(kind, header, buffer, Offer::Put(cookie, len, slot));
             }
             Body::GetReq(header, cookie, sink) => {
-                return self.queue_delivery(kind, header, buffer, Offer::Get(cookie, sink));
+                let offer = Offer::Get(cookie, sink, key_to_close(sink));
+                return self.queue_delivery(kind, header, buffer, offer);
             }
             Body::PutAck { source, cookie, sink } => {
-                let reply = Reply { kind: Kind::PutDone, cookie, buffer, sink_key: Some(sink.key) };
+                let reply =
+                    Reply { kind: Kind::PutDone, cookie, buffer, sink_key: key_to_close(sink) };
                 return Ok(self.put_accepted(ops, source, reply, sink, cx)?);
             }
             Body::PutNak(done) => {
-                let (id, _) = self.awaiting(kind, done.cookie)?;
+                let id = self.offer_answered(kind, done.cookie)?;
                 self.step(ops, id, Step::Ending(outcome(done.status, 0)), cx);
                 Refund::ReplySlot
             }
@@ -63,7 +68,12 @@ impl<F: ConnOps> Channel<F> {
             Body::GetDone(done) => {
                 self.sink_filled(ops, buffer, kind, done, cx).map(|()| Refund::ReplySlot)?
             }
-            Body::Noop => self.credits.charge_noop()?,
+            Body::Noop => {
+                if let Some(Trailer::Features(features)) = &message.trailer {
+                    self.landing.hear(features);
+                }
+                self.credits.charge_noop()?
+            }
             Body::ConnReq(_) | Body::ConnAck(_) => return Err(Violation::Unexpected(kind).into()),
         };
         self.repost(ops, buffer, refund)
@@ -106,6 +116,15 @@ impl<F: ConnOps> Channel<F> {
             .ok_or(Violation::UnknownCookie(kind))
     }
 
+    /// The PUT that `cookie` names. Its slot at the peer, if it had one, is free again.
+    fn offer_answered(&mut self, kind: Kind, cookie: Cookie) -> Result<Id, Violation> {
+        let (id, transfer) = self.awaiting(kind, cookie)?;
+        if let Some(slot) = transfer.slot.take() {
+            self.landing.answered(slot);
+        }
+        Ok(id)
+    }
+
     fn put_accepted(
         &mut self,
         ops: &F,
@@ -114,7 +133,8 @@ impl<F: ConnOps> Channel<F> {
         sink: Descriptor,
         cx: &Context,
     ) -> Result<(), Violation> {
-        let (id, transfer) = self.awaiting(Kind::PutAck, cookie)?;
+        let id = self.offer_answered(Kind::PutAck, cookie)?;
+        let transfer = self.transfers.get_mut(id).ok_or(Violation::UnknownCookie(Kind::PutAck))?;
         // The sink says how much it wants.
         let wanted = u32::try_from(sink.total_len(ops.received(reply.buffer))).ok();
         let available = transfer.message.as_ref().map_or(0, F::len);
@@ -143,8 +163,17 @@ impl<F: ConnOps> Channel<F> {
             _ => capacity,
         };
         let outcome = outcome(done.status, received);
+        if let (Some(slot), Some(sink)) = (transfer.slot.take(), &mut transfer.message) {
+            let outcome = match outcome {
+                Outcome::Done { received } => copy_landed(ops, sink, Area::Own, slot, received),
+                failed => failed,
+            };
+            self.landing.emptied(Area::Own, slot, cx.now);
+            self.step(ops, id, Step::Ending(outcome), cx);
+            return Ok(());
+        }
         // Until its chain has completed, Soft-RoCE may run a registration again as it retransmits.
-        let trusted = agreed && transfer.chains == 0;
+        let trusted = agreed && transfer.groups == 0;
         let closed = ops.invalidated_with(buffer).filter(|&key| {
             trusted
                 && transfer.key == Some(MrState::Valid(key))
@@ -165,26 +194,37 @@ impl<F: ConnOps> Channel<F> {
         &mut self,
         ops: &mut F,
         token: RxToken,
-        message: Option<F::Message>,
+        mut message: Option<F::Message>,
         cx: &Context,
     ) -> (Ended<F>, Result<(), Cause>) {
         let buffer = token.buffer;
         let len = message.as_ref().map(F::len);
+        let mut ended = None;
         let (queue, step) = match token.offer {
             Offer::Payload(_) => {
                 let ended = message.map(|message| token.without_connection(ops, message));
                 return (ended, self.repost(ops, buffer, Refund::Credit));
             }
-            Offer::Put(cookie, offered) => {
+            Offer::Put(cookie, offered, slot) => {
                 let reply = Reply { kind: Kind::PutNak, cookie, buffer, sink_key: None };
-                match len.unwrap_or(0) {
-                    0 => (TxQueue::Replies, Step::Replying(reply, None)),
-                    len if len <= offered => (TxQueue::Sinks, Step::Accepting(reply)),
-                    _ => (TxQueue::Replies, Step::Replying(reply, Some(Errno::EMSGSIZE))),
-                }
+                let decline = |error| (TxQueue::Replies, Step::Replying(reply, error));
+                let next = match len.unwrap_or(0) {
+                    0 => decline(None),
+                    len if len > offered => decline(Some(Errno::EMSGSIZE)),
+                    _ => {
+                        ended = self.take_payload(ops, &mut message, offered, slot, cx);
+                        match ended {
+                            Some((_, Outcome::Done { .. })) => decline(None),
+                            Some((_, Outcome::Failed(errno, _))) => decline(Some(errno)),
+                            None => (TxQueue::Sinks, Step::Accepting(reply)),
+                        }
+                    }
+                };
+                slot.into_iter().for_each(|slot| self.landing.emptied(Area::Lent, slot, cx.now));
+                next
             }
-            Offer::Get(cookie, sink) => {
-                let reply = Reply { kind: Kind::GetDone, cookie, buffer, sink_key: Some(sink.key) };
+            Offer::Get(cookie, sink, sink_key) => {
+                let reply = Reply { kind: Kind::GetDone, cookie, buffer, sink_key };
                 let room = sink.total_len(ops.received(buffer));
                 let error = if len.is_some() { Errno::EMSGSIZE } else { Errno::ENODATA };
                 write(reply, sink, len.filter(|len| u64::from(*len) <= room), error)
@@ -196,14 +236,46 @@ impl<F: ConnOps> Channel<F> {
         {
             Ok(id) => {
                 self.join(queue, id);
-                (None, Ok(()))
+                (ended, Ok(()))
             }
             Err(transfer) => (
-                transfer.message.map(|message| (message, Outcome::local(Errno::ENOMEM))),
+                transfer.message.map(|message| (message, Outcome::local(Errno::ENOMEM))).or(ended),
                 Err(Cause::INCONSISTENT),
             ),
         }
     }
+
+    /// Fills and ends the sink of a PUT, if its payload is in a `slot` and the CPU can reach it.
+    fn take_payload(
+        &mut self,
+        ops: &mut F,
+        sink: &mut Option<F::Message>,
+        offered: u32,
+        slot: Option<u8>,
+        cx: &Context,
+    ) -> Ended<F> {
+        sink.as_ref().filter(|sink| F::can_land(sink))?;
+        let Some(slot) = slot else {
+            self.landing.could_have_landed(offered, cx.now);
+            return None;
+        };
+        self.carried_large[1] |= offered > SMALL_MTU;
+        let mut sink = sink.take()?;
+        let len = F::len(&sink);
+        let outcome = copy_landed(ops, &mut sink, Area::Lent, slot, len);
+        Some((sink, outcome))
+    }
+}
+
+fn copy_landed<F: ConnOps>(
+    ops: &mut F,
+    sink: &mut F::Message,
+    area: Area,
+    slot: u8,
+    received: u32,
+) -> Outcome {
+    ops.copy_landed(sink, area, slot, received)
+        .map_or_else(Outcome::local, |()| Outcome::Done { received })
 }
 
 /// How to write `len` bytes and reply; with no `len`, how to reply with `error`.

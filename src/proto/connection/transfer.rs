@@ -55,7 +55,7 @@ pub(super) struct Reply {
     pub(super) kind: Kind,
     pub(super) cookie: Cookie,
     pub(super) buffer: BufferId,
-    /// The key of the sink that the peer has opened for this exchange.
+    /// The key of the sink that the peer has opened for this exchange alone.
     pub(super) sink_key: Option<u32>,
 }
 
@@ -149,8 +149,10 @@ pub(super) struct Transfer<M> {
     pub(super) incoming: bool,
     /// The state of its region, if it has one.
     pub(super) key: Option<MrState>,
-    /// Its chains that have not completed.
-    pub(super) chains: u16,
+    /// Its slot in a landing area: the peer's if it is offered, or this end's own if it is open.
+    pub(super) slot: Option<u8>,
+    /// Its groups of work requests that have not completed.
+    pub(super) groups: u16,
     /// Hides a sink's cookie until the message that follows its registration. Completions of the two
     /// queues come in no order, so nothing else shows that the peer did not invalidate first.
     pub(super) secret: u32,
@@ -158,7 +160,7 @@ pub(super) struct Transfer<M> {
 
 impl<M> Transfer<M> {
     pub(super) fn new(message: Option<M>, step: Step, since: Instant) -> Self {
-        Self { message, step, since, incoming: false, key: None, chains: 0, secret: 0 }
+        Self { message, step, since, incoming: false, key: None, slot: None, groups: 0, secret: 0 }
     }
 
     /// The name by which the peer answers for it.
@@ -169,7 +171,7 @@ impl<M> Transfer<M> {
     /// What it is waiting for; `has_credit` says whether its queue could send.
     pub(super) fn wait(&self, has_credit: impl Fn(TxQueue) -> bool) -> Wait {
         match self.step {
-            _ if self.chains > 0 => Wait::Completion,
+            _ if self.groups > 0 => Wait::Completion,
             Step::Queued(transfer_kind) if !has_credit(transfer_kind.into()) => Wait::Credit,
             Step::Offered => Wait::Answer(Kind::PutAck),
             Step::Open(kind) => Wait::Answer(kind),

@@ -32,9 +32,11 @@ macro_rules! with_options {
             dev_failover: int = 0, 0o444, "non-zero: follow a bond to another RDMA device";
             require_privileged_port: int = 0, 0o644, "non-zero: refuse peers that connect from port 1024 or above";
             use_privileged_port: int = 1, 0o644, "non-zero: connect from a port below 1024";
-            wrq_sge: uint = 2, 0o444, "gather elements in one RDMA write";
+            wrq_sge: uint = 2, 0o444, "gather elements to ask for in one RDMA write; 1: no gathering";
             use_fmr_pool: int = 0, 0o444, "non-zero: cache source regions, and invalidate them in batches";
             remote_invalidation: int = 1, 0o444, "non-zero: the message that ends a transfer closes its sink, if the peer agrees";
+            landing_areas: uint = 1024, 0o444, "landing areas for small transfers that an address has open at most; 0: none";
+            busy_poll: uint = 0, 0o644, "microseconds to go on polling after a completion, up to 200";
             tos: tos = -1, 0o444, "type of service when connecting, 0 to 255; -1: the port's own";
         }
     };

@@ -231,3 +231,9 @@ pub fn period(seconds: i32) -> Option<Seconds> {
 pub fn retry_limit(count: i32) -> u8 {
     u8::try_from(count).map_or(7, |count| count.min(7))
 }
+
+/// For how many nanoseconds `busy_poll` keeps a CPU polling.
+#[inline]
+pub fn busy_poll(micros: i32) -> u64 {
+    u64::from((micros as u32).min(200)).saturating_mul(1000)
+}

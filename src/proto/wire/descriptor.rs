@@ -55,10 +55,9 @@ impl Descriptor {
             .ok()
             .filter(|count| (1..=MAX_FRAGMENTS).contains(count))
             .ok_or(Malformed::Fragments(claimed))?;
-        if reader.rest.len() / FRAGMENT_LEN < usize::from(count) {
-            return Err(Malformed::Truncated);
-        }
         let start = message_len.saturating_sub(reader.rest.len()) as u16;
+        let len = usize::from(count).saturating_mul(FRAGMENT_LEN);
+        reader.rest = reader.rest.get(len..).ok_or(Malformed::Truncated)?;
         Ok(Self { key, count, start, order: reader.order })
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a connection, and the mark by which it invites remote invalidation.
+//! One end of a connection, and the marks by which this driver is known.
 
 use crate::Nid;
 
@@ -9,6 +9,8 @@ const MARK_BITS: u64 = 0xff_ffff << 40;
 /// No clock reaches this, and C takes its incarnation from the clock. Releases rely on the mark, and
 /// it has no room for another feature.
 const INVITATION: u64 = 0xd1_a75e << 40;
+/// The mark of an end that reads trailers, and does not invite remote invalidation.
+const TRAILERS_ONLY: u64 = 0xd1_a75f << 40;
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,21 @@ impl Endpoint {
     pub fn new(nid: Nid, micros: u64, invites_invalidation: bool) -> Self {
         let marked = INVITATION | (micros & !MARK_BITS);
         Self { nid, incarnation: if invites_invalidation { marked } else { micros.max(1) } }
+    }
+
+    /// The same interface, marked so that peers offer it their features.
+    pub fn marked(self) -> Self {
+        let incarnation = TRAILERS_ONLY | (self.incarnation & !MARK_BITS);
+        if self.is_marked() {
+            self
+        } else {
+            Self { incarnation, ..self }
+        }
+    }
+
+    /// Whether it runs this driver, and so may be sent a NOOP with a trailer.
+    pub(crate) fn is_marked(&self) -> bool {
+        matches!(self.incarnation & MARK_BITS, INVITATION | TRAILERS_ONLY)
     }
 
     /// Whether it wants the message that ends a transfer to invalidate its sink.

@@ -6,7 +6,8 @@ use core::fmt;
 
 use super::{
     bytes::{Reader, Writer},
-    checksum, ByteOrder, Descriptor, Endpoint, Header, Malformed, RemoteBuf, Version, MAGIC,
+    checksum, ByteOrder, Descriptor, Endpoint, Header, Malformed, RemoteBuf, Trailer, Version,
+    MAGIC,
 };
 use crate::Nid;
 
@@ -163,8 +164,10 @@ pub struct Message<Sink> {
     pub source: Endpoint,
     /// The receiver on this hop.
     pub target: Endpoint,
-    /// The rest.
+    /// What it says.
     pub body: Body<Sink>,
+    /// What follows that.
+    pub trailer: Option<Trailer>,
 }
 
 impl Message<Descriptor> {
@@ -187,8 +190,10 @@ impl Message<Descriptor> {
         if source.nid == Nid::ANY {
             return Err(Malformed::Anonymous);
         }
-        let body = Body::parse(Kind::from_code(kind)?, &mut reader, len)?;
-        Ok(Self { version, credits, source, target, body })
+        let kind = Kind::from_code(kind)?;
+        let body = Body::parse(kind, &mut reader, len)?;
+        let trailer = Trailer::parse(kind, &mut reader);
+        Ok(Self { version, credits, source, target, body, trailer })
     }
 }
 
@@ -232,6 +237,9 @@ impl Message<RemoteBuf> {
             writer.u64(endpoint.incarnation);
         }
         self.body.emit(&mut writer);
+        if let Some(trailer) = &self.trailer {
+            trailer.emit(&mut writer);
+        }
 
         let message = writer.finish()?;
         let len = message.len();

@@ -9,6 +9,7 @@ mod endpoint;
 mod header;
 mod message;
 mod reject;
+mod trailer;
 
 pub use bytes::ByteOrder;
 pub use checksum::checksum;
@@ -17,6 +18,7 @@ pub use endpoint::Endpoint;
 pub use header::{Header, Operation};
 pub use message::{Body, Cookie, Done, Kind, Message, Parameters};
 pub use reject::{Reason, Reject};
+pub use trailer::{Features, Slots, Trailer};
 
 use core::fmt;
 

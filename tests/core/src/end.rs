@@ -60,6 +60,10 @@ pub struct Config {
     pub fmr: Option<FmrPolicy>,
     /// Whether it invites remote invalidation.
     pub invites: bool,
+    /// Its option `landing_areas`. With 0, its messages are those of commit 8184e85.
+    pub landing_areas: u32,
+    /// Its option `busy_poll`.
+    pub busy_poll: u32,
 }
 
 impl Config {
@@ -67,12 +71,26 @@ impl Config {
     /// incarnation of a driver that knows no remote invalidation.
     pub fn depth(depth: u8) -> Self {
         let (settings, profile) = (settings(depth), Profile::STRICT);
-        Self { settings, version: Version::V2, cx: CONTEXT, profile, fmr: None, invites: false }
+        Self {
+            settings,
+            version: Version::V2,
+            cx: CONTEXT,
+            profile,
+            fmr: None,
+            invites: false,
+            landing_areas: 0,
+            busy_poll: 0,
+        }
     }
 
     /// `plain`, as an end with this configuration calls itself.
     pub fn endpoint(&self, plain: Endpoint) -> Endpoint {
-        Endpoint::new(plain.nid, plain.incarnation, self.invites)
+        let endpoint = Endpoint::new(plain.nid, plain.incarnation, self.invites);
+        if self.landing_areas > 0 {
+            endpoint.marked()
+        } else {
+            endpoint
+        }
     }
 }
 
@@ -86,6 +104,8 @@ pub struct End {
     pub layout: Layout,
     /// Whether the host keeps deliveries until [`unpark`](Self::unpark).
     pub parking: bool,
+    /// After how many more deliveries it starts to.
+    pub parks_from: Option<usize>,
     /// What was agreed, once the connection is up.
     pub agreement: Option<Agreement>,
     /// Why it ended, once it is torn down.
@@ -105,6 +125,7 @@ impl End {
             cx,
             layout: Layout::Pages(0),
             parking: false,
+            parks_from: None,
             agreement: None,
             cause: None,
             flushed: 0,
@@ -261,6 +282,13 @@ impl End {
         completed
     }
 
+    /// Polls all completions of `queue`, as one batch.
+    pub fn poll_all(&mut self, queue: Queue) {
+        while self.complete(queue) {}
+        self.core.resume(&self.cx);
+        self.serve_host();
+    }
+
     fn complete(&mut self, queue: Queue) -> bool {
         let any = self.ops().id.complete(queue);
         while let Some(completed) = self.ops().resources.poll() {
@@ -351,6 +379,8 @@ impl End {
                 let (message, outcome) = finished.expect("nothing has finished");
                 self.finalize(message, outcome);
             } else if pending.rx {
+                self.parking |= self.parks_from == Some(0);
+                self.parks_from = self.parks_from.and_then(|count| count.checked_sub(1));
                 match self.core.next_delivery() {
                     Some(delivery) if self.parking => self.parked.push_back(delivery),
                     Some(delivery) => self.answer(delivery),

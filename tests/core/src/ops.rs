@@ -7,8 +7,8 @@ use std::rc::Rc;
 use driver::{ConnResources, DevResources, Heap, Placement};
 use proto::{
     wire::{Fragment, Header, RemoteBuf},
-    BufferId, ConnOps, CreateError, DeviceLimits, Errno, MrState, Nid, QueueSizes, Role, SgOffset,
-    Shortage,
+    Area, BufferId, ConnOps, CreateError, DeviceLimits, Errno, MrState, Nid, QueueSizes, Role,
+    SgOffset, Shortage,
 };
 use sys::{backend::Kernel, NumaNode, WorkQueues};
 
@@ -44,8 +44,8 @@ impl Ops {
         let pd = Pd::new(&platform, 0, Rc::default());
         let dev = platform.enter(|| DevResources::new::<SimUlp>(pd, &queues.scheduler()));
         let placement = Placement { cpt: 0, cpus: 1, cpu: 0 };
-        let mut resources =
-            ConnResources::new(dev.ok().expect("there is memory"), peer, placement, config.fmr);
+        let (dev, lands) = (dev.ok().expect("there is memory"), config.landing_areas > 0);
+        let mut resources = ConnResources::new(dev, peer, placement, config.fmr, lands);
         let id = resources.id.insert(CmId::lone(&platform)).state().clone();
         Self {
             mr_limit: None,
@@ -61,6 +61,11 @@ impl Ops {
     /// Its adapter.
     pub fn nic(&self) -> std::cell::Ref<'_, Nic> {
         self.platform.nic.borrow()
+    }
+
+    /// Its surroundings.
+    pub fn platform(&self) -> &Platform {
+        &self.platform
     }
 
     /// Its queue pair, once it has one.
@@ -131,6 +136,16 @@ impl ConnOps for Ops {
         self.with_refills(|resources| resources.attach_mr(message)).inspect(|_| self.attached += 1)
     }
 
+    fn open_area(&mut self, area: Area) -> Result<Option<RemoteBuf>, Errno> {
+        let open = |resources: &mut ConnResources<_>| {
+            resources.open_area(area).map_err(Shortage::Never)?.ok_or(Shortage::Later)
+        };
+        match self.with_refills(open) {
+            Err(Shortage::Never(errno)) => Err(errno),
+            opened => Ok(opened.ok()),
+        }
+    }
+
     fn attach_cached(&mut self, message: &mut Mapping) -> Option<MrState> {
         self.resources.attach_cached(message).inspect(|_| self.attached += 1)
     }
@@ -146,6 +161,18 @@ impl ConnOps for Ops {
 
     fn is_iwarp(&self) -> bool {
         self.resources.is_iwarp()
+    }
+
+    fn delays_chains(&self) -> bool {
+        self.resources.delays_chains()
+    }
+
+    fn allows_landing(&self) -> bool {
+        self.resources.allows_landing()
+    }
+
+    fn can_land(message: &Mapping) -> bool {
+        ConnResources::<SimUlp>::can_land(message)
     }
 
     fn node(&self) -> NumaNode {
@@ -177,9 +204,13 @@ impl ConnOps for Ops {
     }
 
     pass_on! {
-        fn create_queues(&mut self, sizes: &QueueSizes) -> Result<(), CreateError>;
+        fn create_queues(&mut self, sizes: &QueueSizes) -> Result<u32, CreateError>;
         fn alloc_buffers(&mut self, sizes: &QueueSizes) -> Result<(), Errno>;
-        fn post_receive(&mut self, buffer: BufferId) -> Result<(), Errno>;
+        fn add_recv_wr(&mut self, buffer: BufferId) -> Result<(), Errno>;
+        fn post_recv(&mut self) -> Result<(), Errno>;
+        fn copy_landed(&mut self, message: &mut Mapping, area: Area, slot: u8, len: u32) -> Result<(), Errno>;
+        fn close_area(&mut self, area: Area) -> Result<(), Errno>;
+        fn release_area(&mut self, area: Area);
         fn copy_in(&mut self, message: &mut Mapping, from: BufferId, at: usize) -> Result<(), Errno>;
         fn copy_out(&mut self, message: &Mapping, at: usize) -> Result<(), Errno>;
         fn closed_by_peer(&mut self, message: &mut Mapping, buffer: BufferId) -> bool;
@@ -193,6 +224,6 @@ impl ConnOps for Ops {
         fn add_write_wr(&mut self, message: &mut Mapping, from: SgOffset, to: RemoteBuf) -> Result<(), Errno>;
         fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;
         fn add_send_wr(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno>;
-        fn post(&mut self) -> Result<(), Errno>;
+        fn post_send(&mut self) -> Result<(), Errno>;
     }
 }

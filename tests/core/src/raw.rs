@@ -22,6 +22,9 @@ pub mod kind {
 /// The top 24 bits of an incarnation that invites remote invalidation.
 pub const INVITATION: u64 = 0xd1_a75e;
 
+/// Opens the trailer of a NOOP.
+pub const FEATURES: u32 = 0x0be9_fea7;
+
 /// Writes one sender's messages.
 #[derive(Clone, Copy)]
 pub struct Encoder {
@@ -84,6 +87,18 @@ impl Encoder {
     /// An IMMEDIATE or PUT_REQ: an LNet header, then a payload or a cookie.
     pub fn request(&self, kind: u8, header: Header, rest: &[u8]) -> Vec<u8> {
         self.message(kind, &[&header.0, rest])
+    }
+
+    /// A word of a trailer.
+    pub fn word(&self, value: u32) -> Vec<u8> {
+        self.fields(&[(value.into(), 4)])
+    }
+
+    /// A NOOP with a trailer: its feature bits, serial, last serial heard, count and size of slots,
+    /// and key; and its address.
+    pub fn features(&self, words: [u32; 6], address: u64) -> Vec<u8> {
+        let words = words.map(|word| self.word(word)).concat();
+        self.message(kind::NOOP, &[&self.word(FEATURES), &words, &self.fields(&[(address, 8)])])
     }
 
     /// A descriptor.

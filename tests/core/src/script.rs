@@ -144,6 +144,12 @@ impl Script {
         self.encoder.descriptor(KEY, &fragments)
     }
 
+    /// Lends `count` slots of `size` bytes as its sink, under `serial`, and settles.
+    pub fn lend(&mut self, serial: u32, count: u32, size: u32) {
+        self.open_sink(count * size, 1);
+        self.say(self.encoder.features([1, serial, 0, count, size, KEY], 0));
+    }
+
     /// What the peer's sink holds.
     pub fn sink(&self) -> Vec<u8> {
         self.peer.sink.iter().map(|(_, memory)| &memory[..]).collect::<Vec<_>>().concat()

@@ -52,7 +52,7 @@ fn bodies<Sink: Copy>(sink: Sink) -> [(Body<Sink>, u8, u8, [&'static str; 2]); 1
 }
 
 fn message<Sink>(body: Body<Sink>) -> Message<Sink> {
-    Message { version: Version::V2, credits: 3, source: A, target: B, body }
+    Message { version: Version::V2, credits: 3, source: A, target: B, body, trailer: None }
 }
 
 /// The bytes of entry `index` of `bodies`.

@@ -204,7 +204,8 @@ fn fault_27_a_completion_of_a_failed_post_reports_no_success() {
         let tag = pair.a.send(job);
         (0..2).for_each(|_| pair.a.core.completed(Completed::Chain, &pair.a.cx));
         pair.finish();
-        assert_eq!(pair.a.outcome(tag), failed(Errno::ECONNABORTED, Health::LocalError));
+        // The start of the chain may have run.
+        assert_eq!(pair.a.outcome(tag), failed(Errno::EIO, Health::RemoteDropped));
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod adapters;
 mod address;
+mod batches;
 mod clusters;
 mod codec;
 mod conns_per_peer;
@@ -16,6 +17,7 @@ mod fmr;
 mod foreign;
 mod handshake;
 mod invalidation;
+mod landing;
 mod limits;
 mod logging;
 mod nodes;

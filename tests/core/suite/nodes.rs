@@ -463,7 +463,7 @@ fn debugfs_shows_a_connection_at_both_ends() {
         format!(
             "{ends} state=established role=dialled version=0x12 depth=8 frags=256 credits=6 \
              peer_credits=8 owed=0 reply_slots=7 transfers=1 mtu=4096 remote_invalidation=0 \
-             sends=8 gather=2 free_sends=8 free_requests=32 waiting_for=GET_DONE waited=2 \
+             landing=0 landing_areas=0 sends=8 gather=2 free_sends=8 free_requests=32 waiting_for=GET_DONE waited=2 \
              device=sim0 vector=2 partition=1 cpu=2 qp=1\n"
         )
     );

@@ -30,6 +30,7 @@ fn the_codec_agrees_with_the_second_reading_on_damaged_messages() {
 #[test]
 fn a_connection_survives_any_events() {
     let (mut established, mut successes, mut writes, mut invalidations) = (0, 0, 0, 0);
+    let mut slots = [0, 0];
     for seed in 0..10_000 {
         let mut rng = Rng(seed);
         let bytes: Vec<_> = (0..600).map(|_| rng.bits() as u8).collect();
@@ -38,8 +39,10 @@ fn a_connection_survives_any_events() {
         established += usize::from(reach.established);
         (successes, writes) = (successes + reach.successes, writes + reach.writes);
         invalidations += reach.remote_invalidations;
+        slots = [0, 1].map(|kind| slots[kind] + reach.slots[kind]);
     }
     let reach = [established, successes, writes];
     assert!(reach.iter().all(|count| *count > 5000), "{reach:?}: the inputs test too little");
     assert!(invalidations > 1000, "{invalidations} remote invalidations test too little");
+    assert!(slots.iter().all(|count| *count > 100), "{slots:?} slots test too little");
 }

@@ -69,7 +69,7 @@ fn fault_02_a_post_that_fails_at_any_request_leaves_the_regions_usable() {
         for accepted in 0..4 {
             let mut cluster = Cluster::new(0, &[rust(8, 1, profile); 2]);
             cluster.set_layout(0, Layout::Pages(0));
-            cluster.send(0, 1, Job::put(30_000));
+            cluster.send(0, 1, Job::put(200_000));
             cluster.settle();
             cluster.inject(0, Fault::FailCall(Call::Post, accepted), SECOND);
             let tag = cluster.send(0, 1, Job::get(30_000));

@@ -126,11 +126,12 @@ fn only_a_source_of_many_fragments_takes_a_region() {
 fn fault_01_a_new_region_is_recycled_until_its_key_wraps() {
     for profile in Profile::ALL {
         let mut pair = pair_of(profile);
-        // A source of more than six pages gets a region.
-        (0..130).for_each(|_| move_both_ways(&mut pair, 6 * profile.page + 424));
+        // A source of more than three writes gets a region.
+        let len = 3 * profile.least_sge.max(2) * profile.page + 424;
+        (0..130).for_each(|_| move_both_ways(&mut pair, len.min(MIB)));
         let nic = pair.a.ops().nic();
         // Behind an IOMMU it is one segment, and needs none.
-        let expected = if profile.merges_pages { 130 } else { 260 };
+        let expected = if profile.merges_pages || len > MIB { 130 } else { 260 };
         assert_eq!((nic.registrations, nic.census()[2]), (expected, 1), "{}", profile.name);
     }
 }
@@ -204,7 +205,7 @@ fn fault_08_a_buffer_with_holes_moves_exactly_with_or_without_gap_support() {
     for (profile, registrations) in [(Profile::MLX5, 0), (Profile::MLX5_GAPS, 1)] {
         let mut pair = pair_of(profile);
         (pair.a.layout, pair.b.layout) = (Layout::Gaps(3000), Layout::Gaps(2500));
-        assert_eq!(run(&mut pair, Job::put(30_000)), [SENT, received(30_000)]);
+        assert_eq!(run(&mut pair, Job::put(99_000)), [SENT, received(99_000)]);
         assert_eq!(pair.a.ops().nic().registrations, registrations);
         [5000, 7500].into_iter().for_each(|len| move_both_ways(&mut pair, len));
     }
@@ -212,11 +213,11 @@ fn fault_08_a_buffer_with_holes_moves_exactly_with_or_without_gap_support() {
 
 #[test]
 fn fault_09_merged_pages_count_as_one_segment() {
-    // Sixteen segments are worth an MR, and one is not.
+    // 32 segments are worth an MR, and one is not.
     for (profile, registrations) in [(Profile::MLX5_IOMMU, 0), (Profile::MLX5, 1)] {
         let mut pair = pair_of(profile);
         (pair.a.layout, pair.b.layout) = (Layout::Contiguous, Layout::Contiguous);
-        assert_eq!(run(&mut pair, Job::put(65_536)), [SENT, received(65_536)]);
+        assert_eq!(run(&mut pair, Job::put(131_072)), [SENT, received(131_072)]);
         assert_eq!(pair.a.ops().nic().registrations, registrations);
         move_both_ways(&mut pair, MIB);
     }

@@ -104,6 +104,7 @@ fn each_violation_says_what_was_sent() {
         (V::UnknownCookie(Kind::GetDone), "a GET_DONE that answers nothing"),
         (V::WrongKind(Kind::PutReq), "a PUT_REQ with another kind of LNet header"),
         (V::Overlong(9), "a GET_DONE for 9 bytes, more than was asked for"),
+        (V::Slot(9), "a payload for slot 9, which could not take it"),
         (V::Malformed(M::Truncated), "a truncated message"),
         (V::Malformed(M::Magic(0xabc)), "a message with magic 0x00000abc, not o2ib's"),
         (V::Malformed(M::Version(0x13)), "a message of unknown version 0x13"),

@@ -25,13 +25,15 @@ pub(crate) struct Link {
     pub(crate) credits: u8,
     /// Credits that the driver has spent, and not had back.
     pub(crate) owed: u8,
+    /// The NOOPs with a trailer that it has heard.
+    pub(crate) noops: Vec<Vec<u8>>,
 }
 
 impl Link {
     /// `grant` is the CONNACK, from either end.
     pub(crate) fn new(queue_pair: QueuePair, encoder: Encoder, grant: &[u8]) -> Self {
         let (depth, fragments) = (field(grant, 48, 2) as u8, field(grant, 50, 2) as u16);
-        Self { queue_pair, encoder, depth, fragments, credits: depth, owed: 0 }
+        Self { queue_pair, encoder, depth, fragments, credits: depth, owed: 0, noops: Vec::new() }
     }
 
     /// Sends the messages in one burst, as they are, and returns the status.
@@ -77,6 +79,9 @@ impl Link {
         self.owed += u8::from(self.costs_a_credit(message[6], kind::PUT_DONE));
         assert!(self.credits <= self.depth, "the driver invented credits");
         assert!(self.owed <= self.depth, "the driver overspent");
+        if message[6] == kind::NOOP && message.len() > 48 {
+            self.noops.push(message.clone());
+        }
         Some(message)
     }
 

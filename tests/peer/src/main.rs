@@ -10,6 +10,7 @@
 mod dialling;
 mod invalidating;
 mod job;
+mod landing;
 mod link;
 mod listening;
 mod sink;
@@ -31,6 +32,7 @@ fn main() {
         "bursts" => dialling::bursts,
         "connection-flood" => dialling::connection_flood,
         "deeper" => listening::deeper,
+        "each-slot" => landing::each_slot,
         "endless-rejection" => listening::endless_rejection,
         "excessive-offers" => dialling::excessive_offers,
         "fewer-fragments" => listening::fewer_fragments,

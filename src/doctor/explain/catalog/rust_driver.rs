@@ -41,6 +41,7 @@ const ROWS: Rows = &[
     ("cannot make more memory regions", Is(&NO_REGIONS)),
     ("cannot make more scatterlists", Is(&NO_SCATTERLISTS)),
     ("cannot make more bounce buffers", Is(&NO_BOUNCE_BUFFERS)),
+    ("cannot make more landing areas", Is(&NO_LANDING_AREAS)),
     ("the device may still be able to write to a message's pages", Is(&PAGES_KEPT)),
     ("cannot listen on {local} of {interface}: ", Reason(&NO_LISTENER)),
 ];
@@ -217,6 +218,12 @@ const NO_BOUNCE_BUFFERS: Problem = problem(
     RESOURCES,
     "the pool of bounce buffers could not grow",
     "memory is short; a receive into a buffer with gaps waits for one, and may time out",
+    FREE_MEMORY,
+);
+const NO_LANDING_AREAS: Problem = problem(
+    RESOURCES,
+    "the pool of landing areas could not grow",
+    "memory is short; small transfers take a registration and more trips meanwhile",
     FREE_MEMORY,
 );
 const PAGES_KEPT: Problem = problem(

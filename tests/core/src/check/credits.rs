@@ -75,8 +75,8 @@ impl CreditAudit {
         require!(self.noops <= 2 || self.noops_cost, "more than two NOOPs were in flight");
     }
 
-    pub(crate) fn noop_completed(&mut self) {
-        self.noops -= 1;
+    pub(crate) fn noops_completed(&mut self, count: u8) {
+        self.noops -= count;
     }
 
     /// With no exchange under way, the core's own count must be this one.

@@ -13,7 +13,7 @@ use crate::{raw::kind::NOOP, report::require, verbs::Work};
 pub(crate) struct Chain {
     requests: u32,
     sends: u16,
-    pub(crate) is_noop: bool,
+    pub(crate) noops: u8,
 }
 
 /// The chains of one queue pair, numbered from 1.
@@ -42,7 +42,7 @@ impl SendAudit {
 
     pub(crate) fn stage(&mut self, work: &Work, sizes: &QueueSizes) {
         if let Work::Send(message, _) = work {
-            self.staged.is_noop = message[6] == NOOP;
+            self.staged.noops += u8::from(message[6] == NOOP);
             self.staged.sends += 1;
             self.sends += 1;
         }

@@ -53,9 +53,18 @@ pub enum Software {
 impl fmt::Display for Software {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let profile = match self {
-            Self::Rust(Config { settings, cx, profile, fmr, invites, .. }) => {
+            Self::Rust(Config {
+                settings,
+                cx,
+                profile,
+                fmr,
+                invites,
+                landing_areas,
+                busy_poll,
+                ..
+            }) => {
                 write!(f, "this driver, {settings:?}, {cx:?}, FMR pool {fmr:?}, ")?;
-                write!(f, "remote_invalidation={invites}")?;
+                write!(f, "remote_invalidation={invites} landing_areas={landing_areas} busy_poll={busy_poll}")?;
                 profile
             }
             Self::Lustre(Setup {
@@ -269,6 +278,11 @@ impl Cluster {
     /// Excuses failures of the traffic of `node`, as a fault would.
     pub fn excuse(&mut self, node: usize) {
         self.net.machines[node].disturbed = true;
+    }
+
+    /// Stops checking what the sinks of `node` hold.
+    pub(crate) fn ignore_wrong_bytes(&mut self, node: usize) {
+        self.nodes[node].host.ledger.peer_lies = true;
     }
 
     /// Begins a fault after `delay`.

@@ -4,12 +4,15 @@
 
 use proto::{
     handshake::{Offer, Request},
-    wire::{Body, ByteOrder, Descriptor, Kind, Message, Reject, RemoteBuf, Version, MAX_MESSAGE},
+    wire::{
+        Body, ByteOrder, Descriptor, Kind, Message, Reject, RemoteBuf, Trailer, Version,
+        MAX_MESSAGE,
+    },
 };
 
 use crate::{
     lustre::wire,
-    raw::{field, kind::*},
+    raw::{field, kind::*, FEATURES},
     settings, B,
 };
 
@@ -40,7 +43,16 @@ fn order_of(raw: &[u8]) -> ByteOrder {
 
 /// Writing a message out again must give the bytes that it was read from.
 fn compare(message: Message<Descriptor>, raw: &[u8]) {
-    let Message { version, credits, source, target, body } = message;
+    let Message { version, credits, source, target, body, trailer } = message;
+    let extra = wire::trailer(raw);
+    let word = |at| field(raw, raw.len() - extra.len() + at, 4) as u32;
+    let has_trailer = match raw[6] {
+        NOOP => extra.len() >= 36 && word(0) == FEATURES,
+        PUT_REQ => extra.len() >= 4,
+        PUT_ACK | GET_REQ => extra.len() >= 4 && word(0) % 2 == 1,
+        _ => false,
+    };
+    assert_eq!(trailer.is_some(), has_trailer);
     assert!(wire::is_between(raw, source, target));
     assert_eq!(Kind::peek(raw), Some((body.kind(), raw[7])));
     let first = |sink: Descriptor| {
@@ -67,7 +79,9 @@ fn compare(message: Message<Descriptor>, raw: &[u8]) {
     if raw[6] == IMMEDIATE {
         again[120..].copy_from_slice(&raw[120..]);
     }
-    let message = Message { version, credits, source, target, body };
+    // The flags of a sink are written without the unknown ones.
+    let trailer = trailer.filter(|trailer| *trailer != Trailer::StaysOpen);
+    let message = Message { version, credits, source, target, body, trailer };
     let len = message.emit(&mut again, order_of(raw), true).expect("it fits where it came from");
     assert_eq!(wire::check(&again, false, 1).map(<[u8]>::len), Ok(len));
     assert!(raw[6] != IMMEDIATE || len == raw.len());

@@ -10,7 +10,7 @@ use proto::{
 use crate::{
     allow_allocations,
     lustre::wire,
-    raw::{field, kind::*, Encoder, INVITATION},
+    raw::{field, kind::*, Encoder, FEATURES, INVITATION},
     verbs::{Queue, Remote, Response},
     Call, Config, End, Job, Layout, Profile, Tag, A, B,
 };
@@ -29,6 +29,8 @@ pub struct Reach {
     pub writes: usize,
     /// How many of its regions the peer invalidated.
     pub remote_invalidations: usize,
+    /// How many payloads it wrote to the peer's slots, and how many of its own slots it named.
+    pub slots: [usize; 2],
 }
 
 /// The input, read as choices. Past its end every choice is the first.
@@ -90,6 +92,12 @@ struct Adversary {
     keys: Vec<u32>,
     /// Whether it has kept a message to answer it twice, by when its key is stale.
     repeats: bool,
+    /// Whether the other end reads trailers, which damage can make of any message's last bytes.
+    is_read: bool,
+    /// The serial in the last features that it has received.
+    heard: u32,
+    /// See [`Reach::slots`].
+    slots: [usize; 2],
 }
 
 impl Remote for Adversary {
@@ -107,7 +115,15 @@ impl Remote for Adversary {
         let ends_a_transfer = matches!(bytes[6], PUT_DONE | GET_DONE);
         // The invitation is read from the message, since the greeting may have been damaged.
         let agreed = [24, 40].iter().all(|at| field(bytes, *at, 8) >> 40 == INVITATION);
-        assert_eq!(invalidates.is_some(), agreed && ends_a_transfer, "{bytes:02x?}");
+        let excused = self.is_read && invalidates.is_none();
+        assert!(excused || invalidates.is_some() == (agreed && ends_a_transfer), "{bytes:02x?}");
+        if !wire::trailer(bytes).is_empty() {
+            assert!(self.is_read && field(bytes, 40, 8) >> 41 == INVITATION >> 1, "{bytes:02x?}");
+            match bytes[6] {
+                NOOP => self.heard = field(bytes, 56, 4) as u32,
+                kind => self.slots[usize::from(kind != PUT_REQ)] += 1,
+            }
+        }
         let offered = |key| self.offered.iter().any(|window| window.key == key);
         assert!(invalidates.is_none_or(offered), "invalidated a key that the peer did not offer");
         assert_eq!(wire::check(bytes, false, 1).map(<[u8]>::len), Ok(bytes.len()));
@@ -119,6 +135,16 @@ impl Remote for Adversary {
             self.owed.saturating_add(matches!(bytes[6], IMMEDIATE | PUT_REQ | GET_REQ).into());
         Response::Ack
     }
+}
+
+/// The key and the slots that a checked message lends, if it is a NOOP with features.
+fn lent(message: &[u8]) -> Option<(u32, Vec<Fragment>)> {
+    let word = |at| field(message, at, 4);
+    (message[6] == NOOP && message.len() >= 84 && word(48) == FEATURES.into()).then(|| {
+        let address = |slot: u64| field(message, 76, 8).wrapping_add(slot * word(68));
+        let slot = |slot| Fragment { address: address(slot), len: word(68) as u32 };
+        (word(72) as u32, (0..word(64).min(32)).map(slot).collect())
+    })
 }
 
 struct Run<'a> {
@@ -148,7 +174,7 @@ pub fn connection(bytes: &[u8]) -> Reach {
     let successes = run.tags.iter().filter(succeeded).count();
     let (established, writes) = (run.end.agreement.is_some(), run.peer.writes);
     let remote_invalidations = run.end.ops().nic().remote_invalidations;
-    Reach { established, successes, writes, remote_invalidations }
+    Reach { established, successes, writes, remote_invalidations, slots: run.peer.slots }
 }
 
 impl<'a> Run<'a> {
@@ -166,6 +192,7 @@ impl<'a> Run<'a> {
         let connects = input.pick(&[false, true]);
         let (theirs, ours) = if connects { (B, A) } else { (A, B) };
         config.invites = input.pick(&[true, true, false]);
+        config.landing_areas = input.pick(&[0, 2]);
         let source =
             Config { invites: input.pick(&[true, true, false]), ..config }.endpoint(theirs);
         let target = config.endpoint(ours);
@@ -187,7 +214,12 @@ impl<'a> Run<'a> {
             end.event(CmEvent::Established(&acceptance));
             end.work();
         }
-        Self { input, end, encoder, peer: Adversary::default(), acceptance, tags: Vec::new() }
+        let peer = Adversary { is_read: config.landing_areas > 0, ..Adversary::default() };
+        let mut run = Self { input, end, encoder, peer, acceptance, tags: Vec::new() };
+        if run.peer.is_read {
+            run.features();
+        }
+        run
     }
 
     fn settle(&mut self) {
@@ -203,7 +235,8 @@ impl<'a> Run<'a> {
             0..30 => self.tags.push(end.send(input.job())),
             30..55 => self.request(),
             55..95 => self.answer(),
-            95..105 => self.say(|encoder| encoder.message(NOOP, &[])),
+            95..100 => self.say(|encoder| encoder.message(NOOP, &[])),
+            100..105 => self.features(),
             105..135 => self.settle(),
             135..160 => _ = end.execute(peer),
             160..180 => _ = end.poll(Queue::Send),
@@ -249,10 +282,10 @@ impl<'a> Run<'a> {
         };
         let mut message = self.input.damage(write(Encoder { credits, ..self.encoder }));
         message.truncate(4096);
-        if let Some((key, fragments)) = wire::check(&message, false, 257)
-            .or_else(|_| wire::check(&message, true, 257))
-            .ok()
-            .and_then(wire::descriptor)
+        let checked =
+            wire::check(&message, false, 257).or_else(|_| wire::check(&message, true, 257));
+        if let Some((key, fragments)) =
+            checked.ok().and_then(|it| wire::descriptor(it).or(lent(it)))
         {
             self.peer
                 .offered
@@ -263,7 +296,18 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// A descriptor of about `len` bytes.
+    /// Lends slots or takes them back, and perhaps agrees that the other end has taken back its own.
+    fn features(&mut self) {
+        let input = &mut self.input;
+        let (count, size) =
+            (input.pick(&[8, 8, 1, 0, u32::MAX]), input.pick(&[20_480, 5000, u32::MAX]));
+        let (bits, heard) = (input.pick(&[1, 1, u32::MAX, 2]), input.pick(&[self.peer.heard, 0]));
+        let words = [bits, input.byte().into(), heard, count, size, 0x77];
+        let address = input.pick(&[0x4000_0000, u64::MAX - 100]);
+        self.say(|encoder| encoder.features(words, address));
+    }
+
+    /// A descriptor of about `len` bytes, and now and then a trailer.
     fn sink(&mut self, len: u32) -> Vec<u8> {
         let count = if self.input.rarely() { 257 } else { self.input.pick(&[1, 1, 2, 7, 40]) };
         let base = self.input.pick(&[0, 0x1234_5678, u64::MAX - 100]);
@@ -271,15 +315,21 @@ impl<'a> Run<'a> {
             address: base.wrapping_add(u64::from(index) << 20),
             len: len / count + if index == 0 { len % count } else { 0 },
         };
-        self.encoder
-            .descriptor(self.input.byte().into(), &(0..count).map(fragment).collect::<Vec<_>>())
+        let fragments: Vec<_> = (0..count).map(fragment).collect();
+        let flags = self.input.pick(&[None, None, Some(1), Some(2)]);
+        let flags = flags.map_or(Vec::new(), |flags| self.encoder.word(flags));
+        [self.encoder.descriptor(self.input.byte().into(), &fragments), flags].concat()
     }
 
     fn request(&mut self) {
         let (job, cookie) = (self.input.job(), [self.input.byte(); 8]);
         let (kind, rest) = match job.kind {
             TransferKind::Immediate => (IMMEDIATE, vec![0; job.len.min(3976) as usize]),
-            TransferKind::Put => (PUT_REQ, cookie.to_vec()),
+            TransferKind::Put => {
+                let names_slot = self.input.rarely() || self.peer.heard > 0;
+                let slot = names_slot.then(|| self.encoder.word((self.input.byte() % 9).into()));
+                (PUT_REQ, [&cookie[..], &slot.unwrap_or_default()].concat())
+            }
             TransferKind::Get => (GET_REQ, [&cookie[..], &self.sink(job.len)].concat()),
         };
         self.say(|encoder| encoder.request(kind, job.header(0), &rest));
@@ -319,8 +369,10 @@ impl<'a> Run<'a> {
             let status = self.input.pick(&[len as i32, len as i32, len as i32, -12, i32::MIN]);
             let key = wire::descriptor(&asked).map(|(key, _)| key);
             let key = self.input.pick(&[key, None]);
+            // Only the key of a landing area is shown twice.
+            let shown = self.peer.keys.iter().filter(|shown| Some(**shown) == key).count();
             self.end.ops().platform.conditions().peer_abuses_keys |=
-                key.is_some() && self.peer.repeats;
+                shown > 1 || (key.is_some() && self.peer.repeats);
             self.say_invalidating(key, |encoder| encoder.done(kind, cookie, status));
             if self.input.pick(&[false, false, true]) {
                 while self.end.poll(Queue::Receive) {}

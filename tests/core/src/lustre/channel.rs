@@ -245,6 +245,9 @@ impl Channel {
         if !wire::is_between(message, self.encoder.target, self.encoder.source) {
             return Err("it is misaddressed");
         }
+        if !wire::trailer(message).is_empty() {
+            return Err("it has bytes that no release sends");
+        }
         let credits = self.credits.checked_add(message[7]).filter(|sum| *sum <= self.depth);
         self.credits = credits.ok_or("it invents credits")?;
         match message[6] {

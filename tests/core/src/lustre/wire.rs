@@ -111,6 +111,13 @@ pub(crate) fn descriptor(message: &[u8]) -> Option<(u32, Vec<Fragment>)> {
     Some((field(message, at, 4) as u32, (0..count).map(fragment).collect()))
 }
 
+/// What follows the body of a checked message.
+pub(crate) fn trailer(message: &[u8]) -> &[u8] {
+    let least = KINDS.iter().find(|kind| kind.0 == message[6]).map_or(0, |kind| kind.2);
+    let fragments = descriptor(message).map_or(0, |(_, fragments)| fragments.len());
+    &message[if message[6] == IMMEDIATE { message.len() } else { least + 12 * fragments }..]
+}
+
 /// The private data of a reject.
 pub(super) struct Reject {
     pub(super) version: u16,

@@ -13,7 +13,7 @@ use sys::{
     NumaNode, QueueKind,
 };
 
-use super::{cm, current, qp, Platform};
+use super::{cm, current, landing::LandingArea, qp, Platform};
 use crate::verbs::Segments;
 
 /// The simulator's [`Verbs`].
@@ -65,6 +65,7 @@ impl Verbs for SimVerbs {
     type Mr = Mr;
     type SgTable = Pooled;
     type Bounce = Pooled;
+    type LandingArea = LandingArea;
     type CmId = cm::CmId;
     type Qp = qp::Qp;
     type Queues = qp::Queues;
@@ -149,6 +150,14 @@ impl verbs::Pd<SimVerbs> for Pd {
         self.0.platform.nic.borrow().profile.is_iwarp
     }
 
+    fn delays_chains(&self) -> bool {
+        self.0.platform.nic.borrow().profile.delays_chains
+    }
+
+    fn alloc_landing_area(&self, node: NumaNode) -> Result<LandingArea> {
+        self.alloc_mr(false, false, node).map(LandingArea::new)
+    }
+
     fn is_port_active(&self) -> bool {
         self.0.platform.conditions().port_active
     }
@@ -159,19 +168,28 @@ impl verbs::Pd<SimVerbs> for Pd {
         assert!(!gaps || self.can_register_gaps(), "asked for an MR that the device lacks");
         self.0.platform.observed().numa_nodes[1] = Some(node.get());
         let state = MrState::Free(self.0.platform.nic.borrow_mut().create_mr());
-        Ok(Mr { pd: self.clone(), state, gaps, cached, covers: SendWrapper::new(None) })
+        Ok(Mr {
+            pd: self.clone(),
+            state,
+            gaps,
+            cached,
+            covers: SendWrapper::new(None),
+            then_unmap: SendWrapper::new(None),
+        })
     }
 }
 
 /// A memory region.
 pub struct Mr {
-    pd: Pd,
+    pub(super) pd: Pd,
     /// As it will be once everything staged has run.
     pub(super) state: MrState,
     pub(super) gaps: bool,
     pub(super) cached: bool,
     /// The source that it is still registered for.
     pub(super) covers: SendWrapper<Option<Segments>>,
+    /// The pages of its landing area, once that has been dropped.
+    pub(super) then_unmap: SendWrapper<Option<Segments>>,
 }
 
 impl Mr {
@@ -201,7 +219,12 @@ impl Drop for Mr {
         let until = platform.conditions().deregs_sleep_until;
         kernel::sleep(Wait::Verbs, until.saturating_sub(kernel::now()));
         if !std::thread::panicking() {
-            platform.nic.borrow_mut().destroy_mr(self.key());
+            let nic = &mut *platform.nic.borrow_mut();
+            nic.destroy_mr(self.key());
+            if let Some(segments) = &*self.then_unmap {
+                nic.unmap(segments);
+                nic.landing_areas -= 1;
+            }
         }
     }
 }

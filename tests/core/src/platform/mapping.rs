@@ -7,7 +7,7 @@ use std::rc::Rc;
 use driver::verbs::{self, Qp as _, Unmapped};
 use proto::{
     wire::{Fragment, RemoteBuf},
-    BufferId, MrState, Role, SgOffset,
+    Area, BufferId, MrState, Role, SgOffset,
 };
 use send_wrapper::SendWrapper;
 use sys::{
@@ -93,6 +93,15 @@ impl verbs::Mapping<SimVerbs> for Mapping {
         require!(!self.is_device_memory() || from.is_empty(), "the CPU wrote to device memory");
         self.lent.platform().call(Call::Copy)?;
         self.lent.message().pages.bytes.borrow_mut().copy_from_slice(from);
+        Ok(())
+    }
+
+    fn write_landed(&mut self, qp: &Qp, area: Area, offset: u32, len: u32) -> Result {
+        require!(!self.is_device_memory(), "the CPU wrote to device memory");
+        require!(self.dma.is_none() && !self.is_bounced(), "the CPU wrote to a mapped sink");
+        self.lent.platform().call(Call::Copy)?;
+        let (pages, _) = qp.areas[area as usize].as_ref().expect("the QP has that area");
+        pages.read(offset, &mut self.lent.message().pages.bytes.borrow_mut()[..len as usize]);
         Ok(())
     }
 

@@ -7,6 +7,7 @@
 
 mod cm;
 mod device;
+mod landing;
 mod mapping;
 mod qp;
 mod ulp;
@@ -156,6 +157,10 @@ pub struct Observed {
     pub polling_cpus: u32,
     /// A bit for each CPU that has delivered.
     pub parsing_cpus: u32,
+    /// Calls that posted a chain of receives, and of sends; and how often a CQ was armed.
+    pub posts: [usize; 2],
+    /// See `posts`.
+    pub arms: usize,
     /// The most messages that were delivered in one batch.
     pub longest_batch: usize,
     /// The NUMA node of the last buffers, and of the last MR.
@@ -272,6 +277,8 @@ impl Platform {
         platform.set_option(Opt::use_fastreg_gaps, profile.covers_gaps.into());
         platform.set_option(Opt::use_fmr_pool, fmr.is_some().into());
         platform.set_option(Opt::remote_invalidation, invites.into());
+        platform.set_option(Opt::landing_areas, config.landing_areas as i32);
+        platform.set_option(Opt::busy_poll, config.busy_poll as i32);
         Rc::new(platform)
     }
 

@@ -5,7 +5,7 @@
 use std::{collections::VecDeque, mem, rc::Rc};
 
 use driver::verbs;
-use proto::{BufferId, Completed, CreateError, Errno, MrState, QueueSizes};
+use proto::{wire::RemoteBuf, Area, BufferId, Completed, CreateError, Errno, MrState, QueueSizes};
 use send_wrapper::SendWrapper;
 use sys::{
     backend::{kernel, Context, Wait},
@@ -15,7 +15,9 @@ use sys::{
 
 use super::{
     device::{allocate, Mr},
-    error, Call, CmId, IdState, Markers, Pd, Platform, SimVerbs,
+    error,
+    landing::LandingArea,
+    Call, CmId, IdState, Markers, Pd, Platform, SimVerbs,
 };
 use crate::{
     check::{verdicts, SendAudit},
@@ -65,6 +67,8 @@ impl IdState {
     }
 }
 
+type Areas = [Option<(Linked<LandingArea>, u64)>; 2];
+
 /// A QP, its CQ and its message buffers.
 pub struct Qp {
     id: SendWrapper<Rc<IdState>>,
@@ -80,6 +84,10 @@ pub struct Qp {
     invalidated: Vec<Option<u32>>,
     send_buffer: Vec<u8>,
     staged: Vec<Work>,
+    /// With what each held.
+    staged_receives: Vec<(BufferId, Vec<u8>)>,
+    /// With the last chain that names each.
+    pub(super) areas: Areas,
     /// MRs of the FMR pool whose invalidation is under way, and the chain that has the last.
     retiring: Vec<Linked<Mr>>,
     retiring_chain: u64,
@@ -134,11 +142,13 @@ impl verbs::Qp<SimVerbs> for Qp {
             vector < platform.conditions().vectors,
             "asked for a vector that the device lacks"
         );
+        let profile = platform.nic.borrow().profile;
+        let granted = profile.least_sge.min(profile.limits.max_sge).max(sizes.max_sge.into());
         let capacity = Capacity {
             send_queue: sizes.send_queue(),
             receive_queue: sizes.receive_queue(),
             completions: sizes.completions(),
-            max_sge: sizes.max_sge.into(),
+            max_sge: granted,
         };
         let worst = capacity.send_queue + capacity.receive_queue;
         require!(capacity.completions >= worst, "a flush would overrun the completion queue");
@@ -157,13 +167,15 @@ impl verbs::Qp<SimVerbs> for Qp {
             id: SendWrapper::new(state.clone()),
             queue_pair: SendWrapper::new(queue_pair),
             number: state.qp_number(),
-            sizes: *sizes,
+            sizes: QueueSizes { max_sge: granted as u8, ..*sizes },
             queues: Some(Queues { id: id.clone(), _pd: pd.clone() }),
             audit: SendAudit::default(),
             receive_buffers: Vec::new(),
             invalidated: Vec::new(),
             send_buffer: Vec::new(),
             staged: Vec::new(),
+            staged_receives: Vec::new(),
+            areas: [None, None],
             retiring: Vec::new(),
             retiring_chain: 0,
         })
@@ -171,7 +183,8 @@ impl verbs::Qp<SimVerbs> for Qp {
 
     fn alloc_buffers(&mut self, sizes: &QueueSizes, node: NumaNode) -> Result {
         require!(
-            *sizes == self.sizes && self.send_buffer.is_empty(),
+            *sizes == QueueSizes { max_sge: sizes.max_sge.min(self.sizes.max_sge), ..self.sizes }
+                && self.send_buffer.is_empty(),
             "the buffers do not suit the QP"
         );
         allocate()?;
@@ -186,6 +199,10 @@ impl verbs::Qp<SimVerbs> for Qp {
         self.number
     }
 
+    fn max_sge(&self) -> u32 {
+        self.sizes.max_sge.into()
+    }
+
     fn poll(&mut self) -> Option<Completed> {
         if self.id.established.get() {
             kernel::forbid_sleep_under_lock();
@@ -196,9 +213,7 @@ impl verbs::Qp<SimVerbs> for Qp {
             None => Completed::Drained,
             Some(Completion::Sent) => {
                 note!("#{}: a chain completes", self.name());
-                if self.audit.complete().is_noop {
-                    self.id.credits.borrow_mut().noop_completed();
-                }
+                self.id.credits.borrow_mut().noops_completed(self.audit.complete().noops);
                 Completed::Chain
             }
             Some(Completion::Received(buffer, bytes, invalidated)) => {
@@ -221,19 +236,31 @@ impl verbs::Qp<SimVerbs> for Qp {
     fn arm(&mut self) -> bool {
         // A completion can come between the last poll and this.
         kernel::preempt();
+        self.platform().observed().arms += 1;
         let cq = &mut *self.id.cq.borrow_mut();
         cq.armed = true;
         !cq.entries.is_empty()
     }
 
-    fn post_recv(&mut self, buffer: BufferId) -> Result {
-        require!(self.queues.is_some(), "a receive was posted to a stopped QP");
-        self.platform().call(Call::PostReceive)?;
+    fn add_recv_wr(&mut self, buffer: BufferId) -> Result {
+        require!(self.queues.is_some(), "a receive was added to a stopped QP");
         let held = self.receive_buffers[usize::from(buffer.0)].take();
-        self.id.credits.borrow_mut().reposted(&held.expect("posted a receive twice"));
-        let result = self.queue_pair.borrow_mut().post_receive(buffer.0);
+        self.staged_receives.push((buffer, held.expect("added a receive twice")));
+        Ok(())
+    }
+
+    fn post_recv(&mut self) -> Result {
+        require!(self.queues.is_some(), "a receive was posted to a stopped QP");
+        require!(!self.staged_receives.is_empty(), "an empty chain was posted");
+        self.platform().observed().posts[0] += 1;
+        let result = mem::take(&mut self.staged_receives).into_iter().try_for_each(|(id, held)| {
+            self.platform().call(Call::PostReceive)?;
+            self.id.credits.borrow_mut().reposted(&held);
+            let result = self.queue_pair.borrow_mut().post_receive(id.0);
+            result.map_err(|errno| self.refused("receive", errno))
+        });
         self.id.touch();
-        result.map_err(|errno| self.refused("receive", errno))
+        result
     }
 
     fn received(&self, buffer: BufferId) -> &[u8] {
@@ -254,7 +281,6 @@ impl verbs::Qp<SimVerbs> for Qp {
 
     fn add_send_wr(&mut self, len: usize, invalidates: Option<u32>) -> Result {
         let message = self.send_buffer()?[..len].to_vec();
-        self.id.credits.borrow_mut().sent(&message);
         self.stage(Call::Send, Work::Send(message, invalidates))
     }
 
@@ -278,12 +304,37 @@ impl verbs::Qp<SimVerbs> for Qp {
         Some(mr)
     }
 
+    fn add_area_reg_wr(&mut self, area: Area, mut pages: Linked<LandingArea>) -> Result<RemoteBuf> {
+        let whole = pages.open();
+        let old = self.areas[area as usize].replace((pages, self.audit.staging()));
+        assert!(old.is_none(), "opened a landing area twice");
+        self.stage(Call::Register, Work::Register(whole.key, true)).map(|()| whole)
+    }
+
+    fn add_area_inv_wr(&mut self, area: Area) -> Result {
+        let (pages, chain) = self.areas[area as usize].as_mut().expect("it has that area");
+        *chain = self.audit.staging();
+        let key = pages.close();
+        self.stage(Call::Invalidate, Work::Invalidate(key))
+    }
+
+    fn take_area(&mut self, area: Area) -> Option<Linked<LandingArea>> {
+        let (mut pages, chain) = self.areas[area as usize].take()?;
+        require!(self.audit.has_completed(chain), "a landing area was pooled too early");
+        pages.closed();
+        Some(pages)
+    }
+
     fn post_send(&mut self) -> Result {
         kernel::forbid_sleep_under_lock();
+        self.platform().observed().posts[1] += 1;
         self.audit.post();
         let count = self.staged.len();
         let result = (1..).zip(mem::take(&mut self.staged)).try_for_each(|(position, work)| {
             note!("#{}: posts {work}", self.name());
+            if let Work::Send(message, _) = &work {
+                self.id.credits.borrow_mut().sent(message);
+            }
             self.platform().call(Call::Post)?;
             let verb = work.verb();
             let result = self.queue_pair.borrow_mut().post_send(work, position == count);
@@ -299,6 +350,7 @@ impl verbs::Qp<SimVerbs> for Qp {
 
     fn detach(&mut self, destroyed: &mut Destroyed) {
         destroyed.retiring = mem::take(&mut self.retiring);
+        destroyed.areas = mem::take(&mut self.areas);
         self.id.cq.take();
     }
 }
@@ -339,13 +391,14 @@ impl verbs::Queues<SimVerbs> for Queues {
         id.socket
             .get()
             .inspect(|socket| id.platform.net.borrow_mut().set_queue_pair(*socket, None));
-        Destroyed { retiring: Vec::new(), queues: self }
+        Destroyed { retiring: Vec::new(), areas: [None, None], queues: self }
     }
 }
 
 /// What is left of a destroyed QP.
 pub struct Destroyed {
     retiring: Vec<Linked<Mr>>,
+    areas: Areas,
     queues: Queues,
 }
 

@@ -3,8 +3,10 @@
 //! What a seed decides: the nodes, their traffic, and their faults.
 
 use proto::{
-    options::Settings, wire::Operation, CmEvent, Context, Errno, FmrPolicy, Seconds, Stage,
-    TransferKind,
+    limits::{LANDING_IDLE, LANDING_SLOT},
+    options::Settings,
+    wire::Operation,
+    CmEvent, Context, Errno, FmrPolicy, Seconds, Stage, TransferKind,
 };
 use sys::backend::kernel;
 
@@ -81,6 +83,8 @@ fn rust(rng: &mut Rng, others: &[Setup]) -> Config {
     let policy = FmrPolicy { size: 256, flush_trigger: 192, caches: !rng.one_in(4) };
     config.fmr = rng.one_in(3).then_some(policy);
     config.invites = !rng.one_in(4);
+    config.landing_areas = rng.pick(&[0, 1, 1024, 1024]);
+    config.busy_poll = if rng.one_in(8) { 20 } else { 0 };
     config
 }
 
@@ -88,7 +92,8 @@ fn job(rng: &mut Rng, sender: Software) -> Job {
     let len = match rng.below(1000) {
         0..300 => rng.below(300),
         300..400 => 3968 + rng.below(140),
-        400..650 => rng.below(12_000),
+        400..630 => rng.below(12_000),
+        630..650 => LANDING_SLOT - 1 + rng.below(3),
         650..800 => rng.pick(&[32_768, 65_536]),
         800..998 => rng.below(70_000),
         _ => rng.pick(&[MIB, MIB - 4096]),
@@ -187,6 +192,12 @@ pub(super) fn cluster(seed: u64) -> Cluster {
                 cluster.send_after(at, to, from, job(rng, software[to]));
             }
         }
+        // Around the time at which its landing areas are given back.
+        let idle = start + Micros::from(LANDING_IDLE.0) * SECOND;
+        for _ in 0..rng.pick(&[0, 0, 0, 12]) {
+            let job = repeated.unwrap_or_else(|| job(rng, software[from]));
+            cluster.send_after(idle + 3 * moment(rng), from, to, job);
+        }
         starts.push(start);
     }
 
@@ -212,7 +223,15 @@ pub(super) fn cluster(seed: u64) -> Cluster {
         let (other, brief) = (rng.pick(&peers).1, moment(rng));
         let lasting = rng.pick(&[brief, brief, SECOND, 8 * SECOND, 60 * SECOND, 150 * SECOND]);
         let at = rng.pick(&starts) + moment(rng);
-        cluster.inject_after(at, victim, fault(rng, software[victim], other), lasting);
+        let fault = fault(rng, software[victim], other);
+        cluster.inject_after(at, victim, fault, lasting);
+        // A late write into a slot can spoil the payload that has it next.
+        for (node, software) in software.iter().enumerate() {
+            if matches!((fault, software), (Fault::WriteLate, Software::Rust(it)) if it.landing_areas > 0)
+            {
+                cluster.ignore_wrong_bytes(node);
+            }
+        }
         // Traffic as it begins, and into whatever it leaves behind.
         for start in [at, at + lasting] {
             let (from, to) = rng.pick(&[(victim, other), (other, victim)]);

@@ -68,6 +68,8 @@ pub struct Nic {
     /// Whether peers may use [`DMA_KEY`](Self::DMA_KEY), as old kernels allowed.
     pub(crate) global_region: bool,
     pub(super) queue_pairs: usize,
+    /// How many of the mappings, and of the regions, are those of landing areas.
+    pub(crate) landing_areas: usize,
     mappings: Vec<Mapping>,
     /// The latest is used first, as an IOMMU does, so that page lists repeat.
     unmapped: Vec<usize>,
@@ -88,6 +90,7 @@ impl Nic {
             remote_invalidations: 0,
             global_region: false,
             queue_pairs: 0,
+            landing_areas: 0,
             mappings: Vec::new(),
             unmapped: Vec::new(),
             regions: vec![None],
@@ -95,9 +98,9 @@ impl Nic {
         }
     }
 
-    /// How many queue pairs, mappings and regions exist.
+    /// How many queue pairs, mappings of messages, and regions exist.
     pub fn census(&self) -> [usize; 3] {
-        let mappings = self.mappings.len() - self.unmapped.len();
+        let mappings = self.mappings.len() - self.unmapped.len() - self.landing_areas;
         [self.queue_pairs, mappings, self.regions.iter().flatten().count()]
     }
 

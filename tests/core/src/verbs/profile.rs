@@ -60,6 +60,10 @@ pub struct Profile {
     pub frees_slots_on_poll: bool,
     /// Whether an IOMMU makes one DMA segment of a buffer without gaps. Otherwise nothing merges.
     pub merges_pages: bool,
+    /// The gather elements that it grants at least, with the room for inline data.
+    pub least_sge: u32,
+    /// Whether it leaves a chain of requests to a thread.
+    pub delays_chains: bool,
     /// The size of its host's pages, which regions are loaded in.
     pub page: u32,
     /// The most pages in a region.
@@ -94,6 +98,8 @@ impl Profile {
         loads_at_once: true,
         frees_slots_on_poll: true,
         merges_pages: false,
+        least_sge: 0,
+        delays_chains: false,
         page: 4096,
         mr_pages: 257,
         is_iwarp: false,
@@ -105,6 +111,7 @@ impl Profile {
     pub const MLX5: Self = Self {
         name: "mlx5",
         limits: limits(8192, 4_194_303, 30),
+        least_sge: 10,
         invalidates_free: true,
         stale_key: StaleKey::Ignored,
         loads_at_once: false,
@@ -138,6 +145,7 @@ impl Profile {
         too_large: Errno::EINVAL,
         mr_error: WcStatus::LOC_PROT_ERR,
         registers_twice: true,
+        delays_chains: true,
         invalidates_free: true,
         stale_key: StaleKey::RefusesPost,
         ignores_bad_invalidation: true,
@@ -179,6 +187,7 @@ impl Profile {
         too_large: Errno::EINVAL,
         mr_error: WcStatus::LOC_QP_OP_ERR,
         replays: true,
+        least_sge: 11,
         invalidates_free: true,
         registration: Overtaking::Never,
         invalidation: Overtaking::Never,
@@ -193,6 +202,7 @@ impl Profile {
         limits: limits(32_768, 3_276_800, 6),
         stale_key: StaleKey::Ignored,
         replays: false,
+        least_sge: 0,
         mr_pages: 256,
         is_iwarp: true,
         ..Self::RXE
