@@ -15,13 +15,21 @@ from rig.guest import Guest
 
 @pytest.mark.lnet
 @pytest.mark.parametrize(
-    ("pair_name", "ping", "write"),
-    [("rust-c", 4, 9), checks.long("rust-local", 2, 7), checks.long("c", 6, 13)],
+    ("pair_name", "work_requests", "trips", "registrations"),
+    [
+        ("rust", 5, 1, 0),
+        ("rust-c", 10, 3, 2),
+        checks.long("rust-local", 8, 3, 1),
+        checks.long("c", 14, 3, 4),
+    ],
 )
-def test_work_requests(guests: list[Guest], pair_name: str, ping: int, write: int) -> None:
-    results, cases = Results(), [Case(pair_name, row, 1) for row in ("ping", "write-4k")]
-    results.add(requests.measure(guests, cases, 1))
-    assert [results.mean("requests", case) for case in cases] == [ping, write]
+def test_a_read_of_4k(
+    guests: list[Guest], pair_name: str, work_requests: int, trips: int, registrations: int
+) -> None:
+    results, case = Results(), Case(pair_name, "read-4k", 1)
+    results.add(requests.measure(guests, [case], 1))
+    found = [results.mean(name, case) for name in ("requests", "trips", "registrations")]
+    assert found == [work_requests, trips, registrations]
 
 
 def test_reports(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:

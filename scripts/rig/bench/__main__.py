@@ -13,10 +13,11 @@ from rig.bench.results import Results
 from rig.guest import Guest
 
 BASE = os.environ.get("BASE")
-PASSES = ("throughput", "instructions", "requests", "memory", "scale")
+PASSES = ("throughput", "instructions", "requests", "memory", "scale", "delay")
 DEPTHS = (8, 32)
 CONNECTIONS = (10, 100)
 SCALE_ROWS = ("ping", "write-4k")
+DELAY_MS = 20
 # The C driver needs this for 100 connections to the server and 100 to its own node.
 TIMED = qemu.Machine(mebibytes=2048)
 COUNTED = replace(TIMED, count_instructions=True)
@@ -59,6 +60,10 @@ def passes(arguments: argparse.Namespace) -> Iterator[tuple[Measure, qemu.Machin
         return cases * (name in arguments.only) + at_scale * ("scale" in arguments.only)
 
     yield throughput.measure, TIMED, chosen("throughput", traffic, spread_out)
+    distant = [
+        Case(pair, "read-4k", 1, delay_ms=DELAY_MS) for pair in pairs if pair != "rust-local"
+    ]
+    yield throughput.measure, TIMED, chosen("delay", distant, [])
     yield instructions.measure, COUNTED, chosen("instructions", traffic, spread_out)
     yield requests.measure, TIMED, chosen("requests", traffic, [])
     yield memory.measure, TIMED, chosen("memory", depths, many)

@@ -45,10 +45,12 @@ def _connect(guests: Sequence[Guest], case: Case) -> None:
 
 
 def _load(guests: Sequence[Guest], case: Case) -> None:
-    """Fills the connection both ways. Neither driver shrinks a pool within 300 s of that."""
+    """Fills the connection both ways. Neither driver frees anything within 300 s of that."""
     (client, server), depth = guests, case.depth or DEFAULT_DEPTH
     lst.load(guests)
     with lst.session(client, server) as session:
+        # These open a landing area at each end.
+        session.verify(*(lst.Work(op, "16k", depth, 4, checked=False) for op in ("read", "write")))
         works = [lst.Work(op, "1M", depth, checked=False) for op in ("read", "write")]
         if session.start_together(*map(session.add, works)) != sum(work.count for work in works):
             raise RigError(f"{case}: the load stalled")

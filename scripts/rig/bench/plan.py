@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from rig import RigError, driver, lnet, lst
-from rig.guest import Guest
+from rig.guest import Guest, run_each
 
 # Each look at the count of operations costs the client instructions and context switches.
 POLL_SECONDS = 0.5
@@ -23,7 +23,12 @@ class Row:
 
 ROWS = {"ping": Row("ping", 0, 1600)} | {
     f"{operation}-{name}": Row(operation, kibibytes, operations)
-    for name, kibibytes, operations in (("4k", 4, 640), ("64k", 64, 120), ("1M", 1024, 16))
+    for name, kibibytes, operations in (
+        ("4k", 4, 640),
+        ("16k", 16, 360),
+        ("64k", 64, 120),
+        ("1M", 1024, 16),
+    )
     for operation in ("read", "write")
 }
 
@@ -40,8 +45,8 @@ PAIRS = {
     "rust": Pair("rust", "rust"),
     "rust-c": Pair("rust", "c"),
     "c-rust": Pair("c", "rust"),
-    # Closes its own sinks, as it does against C.
-    "rust-local": Pair("rust", "rust", "remote_invalidation=0"),
+    # Closes each of its sinks itself, as it does with large ones against C.
+    "rust-local": Pair("rust", "rust", "remote_invalidation=0 landing_areas=0"),
 }
 # With the commit BASE in place of ours.
 BASE_OF = {"rust": "base", "rust-c": "base-c", "c-rust": "c-base"}
@@ -60,6 +65,8 @@ class Case:
     depth: int | None = None
     connections: int | None = None
     peers: int | None = None
+    # Added to each crossing of the link.
+    delay_ms: int | None = None
 
     def work(self, share: float) -> lst.Work:
         """A `share` of the row's operations, after one in each slot to start the batch."""
@@ -102,15 +109,21 @@ def connect(client: Guest, server: Guest, case: Case) -> None:
 @contextmanager
 def _session(guests: Sequence[Guest], case: Case) -> Iterator[lst.Session]:
     client, server = guests
+    if case.delay_ms:
+        run_each(guests, f"tc qdisc add dev eth0 root netem delay {case.delay_ms}ms")
     start_network(guests, case)
     connect(client, server, case)
     lst.load(guests)
     with lst.session(client, server) as session:
-        # Grows the pools, and has the emulator translate the code.
-        session.verify(*(lst.Work(op, "64k", LOADED, 2, checked=False) for op in ("read", "write")))
+        # Grows the pools, opens the landing areas, and has the emulator translate the code.
+        for size in ("64k", "4k"):
+            works = (lst.Work(op, size, LOADED, 2, checked=False) for op in ("read", "write"))
+            session.verify(*works)
         yield session
         check_errors(session, case)
     driver.finish(guests)
+    if case.delay_ms:
+        run_each(guests, "tc qdisc del dev eth0 root")
 
 
 def sessions(guests: Sequence[Guest], cases: Sequence[Case]) -> Iterator[tuple[lst.Session, Case]]:

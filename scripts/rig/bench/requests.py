@@ -1,59 +1,84 @@
-"""Work requests and completions per operation, from probes on Soft-RoCE."""
+"""What an operation asks of the device, from probes on Soft-RoCE. An adapter is asked the same."""
 
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rig import RigError, lst
+from rig import lst
 from rig.bench import plan
 from rig.bench.plan import Case, Sample
 from rig.guest import Guest, run_each
 from rig.probes import Event, Probes
 
-LONGEST_CHAIN = 5
-IB_WR_SEND, IB_WR_LOCAL_INV, IB_WC_LOCAL_INV = 2, 7, 6
+IB_WR_LOCAL_INV = 7
+# The opcodes of a reliable connection's packets that end a work request.
+SEND_ONLY, SEND_ONLY_INVALIDATING = 0x04, 0x17
+SENDS = (0x02, SEND_ONLY, 0x16, SEND_ONLY_INVALIDATING)
+WRITES = (0x08, 0x0A)
 NOOP = 0xD0
+# PUT_REQ, PUT_ACK, PUT_DONE, GET_REQ and GET_DONE. A sink does not wait for its PUT_NAK.
+AWAITED = (0xD2, 0xD4, 0xD5, 0xD6, 0xD7)
 SHARE = 0.1
 
-# In struct ib_send_wr, `next` is at 0, `sg_list` at 16 and `opcode` at 28. Soft-RoCE's DMA
-# addresses are the kernel's own, so a message's type can be read at byte 6 of its first element.
-LINKS = " ".join(f"next{n}={'+0(' * n}$arg2{')' * n}:u64" for n in range(1, LONGEST_CHAIN + 1))
+# The calls that are simply counted.
+CALLS = {
+    "post_recvs": "rxe_post_recv",
+    "arms": "rxe_req_notify_cq",
+    "registrations": "rxe_reg_fast_mr",
+    "invalidations": "rxe_invalidate_mr",
+    "dma_maps": "ib_core:ib_dma_virt_map_sg",
+}
+MEASURES = ("requests", "completions", "post_sends", "trips", *CALLS)
+
+# In struct ib_send_wr, `next` is at 0, `wr_id` at 8 and `opcode` at 28. In struct rxe_pkt_info, the
+# pointer to the packet is at 24. Its transport header has 12 bytes, and a key to invalidate 4 more.
+PACKET = {"opcode": "0:u8", "queue": "4:u32", "number": "8:u32", "kind": "18:u8", "later": "22:u8"}
+PACKET_FIELDS = " ".join(
+    f"{name}=+{place.replace(':', '(+24($arg2)):')}" for name, place in PACKET.items()
+)
 PROBES = Probes(
     "requests",
     (
-        f"p:requests/post rxe_post_send opcode=+28($arg2):u32 kind=+6(+0(+16($arg2))):u8 {LINKS}",
-        "p:requests/complete rxe_cq_post opcode=+12($arg2):u32",
+        "p:requests/post_sends rxe_post_send"
+        " next=+0($arg2):u64 id=+8($arg2):u64 opcode=+28($arg2):u32",
+        "p:requests/completions rxe_cq_post id=+0($arg2):u64",
+        f"p:requests/packets rxe_xmit_packet {PACKET_FIELDS}",
+        *(f"p:requests/{name} {function}" for name, function in CALLS.items()),
     ),
 )
 
 
-def _chain_length(post: Event) -> int:
-    """What a probe reads beyond the end of the chain is undefined."""
-    for length in range(1, LONGEST_CHAIN + 1):
-        if not post.values[f"next{length}"]:
-            return length
-    raise RigError(f"a chain has more than the {LONGEST_CHAIN} requests that the probe can follow")
-
-
 def count(events: Sequence[Event]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for event in events:
-        if event.name == "complete":
-            counts["completions"] += 1
-        elif (event.values["opcode"], event.values["kind"]) == (IB_WR_SEND, NOOP):
-            counts["noops"] += 1
-        else:
-            counts["requests"] += _chain_length(event)
+    """Work requests are counted as they run, since a probe cannot follow a long chain.
+
+    A message that invalidates counts against the invalidation that it causes at the other end.
+    """
+    counts = Counter(event.name for event in events)
+    counts["requests"] = counts["registrations"] + counts["invalidations"]
+    packets = (event.values for event in events if event.name == "packets")
+    # A retransmission counts once. The number's first byte holds a flag.
+    for packet in {(each["queue"], each["number"] >> 8): each for each in packets}.values():
+        opcode = packet["opcode"]
+        kind = {SEND_ONLY: packet["kind"], SEND_ONLY_INVALIDATING: packet["later"]}.get(opcode)
+        counts["noops"] += kind == NOOP
+        counts["trips"] += kind in AWAITED
+        counts["requests"] += opcode in SENDS + WRITES and kind != NOOP
+        counts["requests"] -= opcode == SEND_ONLY_INVALIDATING
     return counts
 
 
-def _closing_waits(events: Sequence[Event]) -> list[float]:
+def _closing_waits(events: Sequence[Event]) -> Iterator[float]:
     """The seconds from each invalidation that is posted alone to its completion."""
-    posts = (e for e in events if e.name == "post" and _chain_length(e) == 1)
-    starts = (e.seconds for e in posts if e.values["opcode"] == IB_WR_LOCAL_INV)
-    completions = (e for e in events if e.name == "complete")
-    ends = (e.seconds for e in completions if e.values["opcode"] == IB_WC_LOCAL_INV)
-    return [end - start for start, end in zip(starts, ends, strict=True)]
+    starts = {}
+    for event in events:
+        values = event.values
+        if event.name == "post_sends" and (values["opcode"], values["next"]) == (
+            IB_WR_LOCAL_INV,
+            0,
+        ):
+            starts[values["id"]] = event.seconds
+        elif event.name == "completions" and values["id"] in starts:
+            yield event.seconds - starts.pop(values["id"])
 
 
 def _observe(
@@ -62,7 +87,7 @@ def _observe(
     run_each(guests, PROBES.start_text())
     plan.complete(session, batch)
     counts: Counter[str] = Counter()
-    waits = []
+    waits: list[float] = []
     for events in map(PROBES.events, guests):
         counts.update(count(events))
         waits += _closing_waits(events)
@@ -77,8 +102,9 @@ def measure(guests: Sequence[Guest], cases: Sequence[Case], _repeats: int) -> It
         plan.complete(session, short)
         fixed, _ = _observe(guests, session, short)
         counts, waits = _observe(guests, session, long)
-        for name in ("requests", "completions"):
+        for name in MEASURES:
             yield name, case, (counts[name] - fixed[name]) / (long.work.count - short.work.count)
         yield "noops", case, counts["noops"] / long.work.count
         if waits:
             yield "sink_closing_us", case, statistics.median(waits) * 1e6
+    run_each(guests, PROBES.stop_text())

@@ -28,6 +28,16 @@ TABLES = {
         "completions": ("Completions", 2),
         "sink_closing_us": ("Closing a sink, µs", 0),
     },
+    "Calls per operation, both ends": {
+        "post_sends": ("post_send", 2),
+        "post_recvs": ("post_recv", 2),
+        "arms": ("Arming a CQ", 2),
+    },
+    "Per bulk transfer": {
+        "trips": ("Trips", 2),
+        "registrations": ("Registrations", 2),
+        "dma_maps": ("DMA maps", 2),
+    },
     "By the wall clock": {
         "operations_per_second": ("Ops/s", 1),
         "mebibytes_per_second": ("MiB/s", 1),
