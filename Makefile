@@ -23,6 +23,10 @@ test-siw:
 	@PROVIDER=siw scripts/buildroot run python3 -m pytest -v tests/guest \
 		-m 'not long and not debug and not other_kernels' $(ARGS)
 
+test-fs:
+	@scripts/buildroot io-tools
+	@scripts/buildroot run python3 -m pytest -v tests/fs $(ARGS)
+
 # Settle LUSTRE and KDIR, entering the build root if need be, and start again.
 $(tasks):
 	@scripts/buildroot run $(MAKE) O2IB_READY=1 $@
@@ -126,6 +130,6 @@ mutants:
 clean:
 	rm -rf $(filter-out build/cluster,$(wildcard build/*)) target *.ko
 
-.PHONY: $(tasks) test-debug test-siw fuzz mutants clean
+.PHONY: $(tasks) test-debug test-siw test-fs fuzz mutants clean
 
 include scripts/packaging.mk

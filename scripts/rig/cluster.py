@@ -7,7 +7,7 @@ import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rig import RigError, base, host, image, qemu
 from rig.guest import Guest
@@ -45,9 +45,10 @@ class Cluster:
                 pipe = host.STATE / f"{guest.name}.pipe.{end}"
                 pipe.unlink(missing_ok=True)
                 os.mkfifo(pipe)
-            qemu.start_guest(
-                guest.number, len(self.guests), guest.driver, guest.target, self.machine
+            machine = replace(
+                self.machine, mebibytes=guest.spec.mebibytes or self.machine.mebibytes
             )
+            qemu.start_guest(guest.number, len(self.guests), guest.driver, guest.target, machine)
         for guest in guests:
             guest.run("true", timeout)
 
@@ -76,7 +77,8 @@ def up(wanted: Sequence[Spec | str], machine: qemu.Machine = USUAL_MACHINE) -> C
             drivers = {"rust": built[guest.target]}
             if guest.spec.base:
                 drivers["base"] = base.build(guest.spec.base, guest.target)
-            image.build(guest.target, drivers, host.STATE / f"{guest.name}.cpio")
+            archive = host.STATE / f"{guest.name}.cpio"
+            image.build(guest.target, drivers, archive, file_system=guest.spec.file_system)
         try:
             if machine.has_hub(len(specs)):
                 qemu.start_hub(len(specs))

@@ -6,7 +6,7 @@ The modules and tools are copied, so a build does not disturb running guests.
 import hashlib
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rig import RigError, host
@@ -37,10 +37,11 @@ C_DRIVER = (
     "in-kernel-o2iblnd/in-kernel-ko2iblnd",
 )
 LUSTRE_TOOLS = ("lustre/utils/lctl", "lnet/utils/lnetctl", "lnet/utils/lst")
+FILE_SYSTEM_TOOLS = ("lustre/utils/lfs", "lustre/utils/mount.lustre")
 LUSTRE_LIBRARIES = ("lustre/utils/.libs", "lnet/utils/lnetconfig/.libs")
 
 
-def build(target: Target, drivers: Mapping[str, Path], archive: Path) -> None:
+def build(target: Target, drivers: Mapping[str, Path], archive: Path, *, file_system: bool) -> None:
     """`drivers` gives the build folder of `rust`, and of any other driver of ours."""
     kernel = target.kernel
     root = archive.with_suffix(".d")
@@ -69,7 +70,9 @@ def build(target: Target, drivers: Mapping[str, Path], archive: Path) -> None:
     if tree := target.lustre:
         choices["ko2iblnd.ko"] = "drivers"
         _add_lnet(target, tree, rig, modules / "updates")
-        _add_tools(tree, rig)
+        _add_tools(tree, rig, LUSTRE_TOOLS + FILE_SYSTEM_TOOLS * file_system)
+        if file_system:
+            _add_file_system(target, tree, modules / "updates")
     else:
         (options / "rig.conf").write_text("alias ko2iblnd o2ib_loadgen\n")
 
@@ -122,8 +125,15 @@ def _add_lnet(target: Target, tree: Path, rig: Path, updates: Path) -> None:
     target.strip(host.first_of("the C driver", *places), rig / "drivers/c.ko")
 
 
-def _add_tools(tree: Path, rig: Path) -> None:
-    for tool in (tree / name for name in LUSTRE_TOOLS):
+def _add_file_system(target: Target, tree: Path, updates: Path) -> None:
+    back_end = tree / "lustre/osd-wbcfs/osd_wbcfs.ko"
+    host.first_of("the in-memory back end of a Lustre 2.17 built with server support", back_end)
+    for module in tree.glob("lustre/*/*.ko"):
+        target.strip(module, updates / module.name)
+
+
+def _add_tools(tree: Path, rig: Path, names: Sequence[str]) -> None:
+    for tool in (tree / name for name in names):
         # Where there is a .libs folder, the file beside it is a slow libtool wrapper.
         shutil.copy(host.first_of(tool.name, tool.parent / ".libs" / tool.name, tool), rig / "bin")
     for folder in LUSTRE_LIBRARIES:

@@ -7,6 +7,11 @@ from rig.guest import Guest, run_each
 OPTIONS_FILE = "/etc/modprobe.d/lnet.conf"
 LNETCTL_UP = "lnetctl lnet configure\nlnetctl net add --net o2ib --if eth0"
 LCTL_UP = "lctl network up"
+# By default the pools would take more memory than a guest has, and forwarding would start in 110 s.
+ROUTER_OPTIONS = (
+    "large_router_buffers=64 small_router_buffers=256 tiny_router_buffers=256"
+    " alive_router_check_interval=4 router_ping_timeout=8"
+)
 
 
 def load_text(options: str = "", lnet_options: str = "", libcfs_options: str = "") -> str:
@@ -37,6 +42,13 @@ def up(
 def runs_lustre(guest: Guest, release: tuple[int, ...]) -> bool:
     """Whether it has that release or a later one."""
     return tuple(map(int, (guest.target.lustre_version or "0").split("."))) >= release
+
+
+def start_routing(router: Guest) -> None:
+    router.run("lnetctl set routing 1")
+    # Earlier releases forward at once.
+    if runs_lustre(router, (2, 17)):
+        router.run("until [[ $(dmesg) == *'forwarding enabled'* ]]; do sleep 0.5; done", 30)
 
 
 def set_conns_per_peer_text(guest: Guest, net: str, count: int) -> str:

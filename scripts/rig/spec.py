@@ -19,6 +19,10 @@ class Spec:
     base: str = ""
     with_lustre: bool = True
     on_test_stack: bool = False
+    # With the modules and tools of the file system, which are slow to copy.
+    file_system: bool = False
+    # If it differs from the cluster's.
+    mebibytes: int = 0
 
     @classmethod
     def parse(cls, word: str) -> "Spec":

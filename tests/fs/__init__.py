@@ -1,0 +1,1 @@
+"""A mounted Lustre file system over the driver: `make test-fs`."""

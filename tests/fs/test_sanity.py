@@ -1,0 +1,18 @@
+"""The I/O cases of Lustre's sanity.sh that the in-memory back end supports."""
+
+import pytest
+
+from fs import suites
+from fs.site import Site
+
+CASES = """
+    23c 23d 27b 34d 34f 41 44A 49 61a 61b 77a 119a 119b 119c 119m 119p 131a 131b 131c 131d 131e
+    219 248b 271a 271d 271f 815
+""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("layout", ["direct:rust-rust"])
+def test_sanity(site: Site) -> None:
+    output = suites.run(site.client, site.server, "sanity.sh", CASES, do_setup="false")
+    print(output)
+    assert suites.verdicts(output) == dict.fromkeys(CASES, "PASS")
