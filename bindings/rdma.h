@@ -103,6 +103,7 @@ void c_sg_set_dma(struct scatterlist *sg, u64 address, unsigned int len)
 	sg_dma_len(sg) = len;
 }
 
+void c_sg_chain(struct scatterlist *sg, unsigned int count, struct scatterlist *next) { sg_chain(sg, count, next); }
 void c_sg_init_marker(struct scatterlist *sg, unsigned int count) { sg_init_marker(sg, count); }
 void *c_sg_virt(const struct scatterlist *sg) { return sg_virt((struct scatterlist *)sg); }
 u64 c_sg_dma_address(const struct scatterlist *sg) { return sg_dma_address(sg); }

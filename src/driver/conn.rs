@@ -145,8 +145,9 @@ pub(crate) struct ConnInner<N: ConnOwner> {
     pub(crate) state: Mutex<State<N>>,
     /// Set under the lock, and never cleared.
     pub(crate) was_established: AtomicFlag,
-    /// Finalizing returns buffers here, after the connection has left its device too.
+    /// Finalizing returns buffers and tables here, after the connection has left its device too.
     pub(crate) bounces: Pool<<VerbsOf<N> as Verbs>::Bounce>,
+    pub(crate) tables: Pool<<VerbsOf<N> as Verbs>::SgTable>,
     /// Whether the device has a vector for each CPU of the CPT, so that its events spread the work.
     follows_events: bool,
     poll_work: Work<Self>,
@@ -192,11 +193,13 @@ impl<N: ConnOwner> Conn<N> {
             tops_up: false,
         };
         let scheduler = &ni.address().scheduler;
+        let pools = dev.cpts.get(info.placement.cpt).ok_or(EINVAL)?;
         let conn = ConnInner {
             ni: ni.clone(),
             state: new_mutex!(state)?,
             was_established: AtomicFlag::new(false),
-            bounces: dev.cpts.get(info.placement.cpt).ok_or(EINVAL)?.bounces.clone(),
+            bounces: pools.bounces.clone(),
+            tables: pools.tables.clone(),
             follows_events: dev.pd().vectors() >= info.placement.cpus,
             info,
             poll_work: Work::new(scheduler, QueueKind::Io, |conn| Self(conn).poll_work())?,

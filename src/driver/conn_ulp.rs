@@ -5,7 +5,10 @@
 //! `rx_work`, `done_work` and `abort_work` are separate so that one that sleeps does not hold back
 //! the message whose finalization would wake it.
 
-use proto::{Cause, Delivery, Errno, Health, Outcome, Outgoing, Refusal, TransferTable};
+use proto::{
+    limits::MAPPED_UNDER_LOCK, Cause, Delivery, Errno, Health, Outcome, Outgoing, Refusal, Role,
+    TransferKind, TransferTable,
+};
 use sys::{log, prelude::*, NumaNode};
 
 use crate::{
@@ -37,11 +40,19 @@ impl<N: ConnOwner> Conn<N> {
         &self,
         mut outgoing: Outgoing<MappingOf<N>>,
     ) -> Option<Outgoing<MappingOf<N>>> {
+        match outgoing.kind {
+            TransferKind::Immediate => {}
+            TransferKind::Put => self.map(&mut outgoing.message, Role::Source),
+            TransferKind::Get => self.map(&mut outgoing.message, Role::Sink),
+        }
         let (message, outcome) = loop {
             let size;
             (outgoing, size) =
                 match self.update(|state, cx| state.core.queue_tx(outgoing, cx)).err()? {
-                    Refusal::Closed(outgoing) => return Some(outgoing),
+                    Refusal::Closed(mut outgoing) => {
+                        self.unmap(&mut outgoing.message);
+                        return Some(outgoing);
+                    }
                     Refusal::Failed(message, outcome) => break (message, outcome),
                     Refusal::Full(outgoing, size) => (outgoing, size),
                 };
@@ -52,22 +63,50 @@ impl<N: ConnOwner> Conn<N> {
                 }
             }
         };
-        self.ni.finalize(self.info.peer, message, outcome);
+        self.finalize(message, outcome);
         None
     }
 
     /// Answers the delivery that `rx` stands for.
     pub(crate) fn recv(mut rx: Box<N::Rx>, message: Option<<N::Ulp as Ulp>::Message>) {
         let Some((conn, token)) = (*rx).as_mut().0.take() else { return };
+        let mut message = message.map(Mapping::new);
+        if let Some((message, role)) = message.as_mut().zip(token.role()) {
+            conn.map(message, role);
+        }
         let ended = conn.update(|state, cx| {
             if state.free_rx.push_within_capacity(rx).is_err() {
                 log::warn_once();
             }
-            state.core.recv(token, message.map(Mapping::new), cx)
+            state.core.recv(token, message, cx)
         });
         if let Some((message, outcome)) = ended {
-            conn.ni.finalize(conn.info.peer, message, outcome);
+            conn.finalize(message, outcome);
         }
+    }
+
+    /// Maps a large message with the connection unlocked, since an IOMMU makes that its longest step.
+    /// One that cannot be mapped now is left to the connection, which has a reserve and can wait.
+    fn map(&self, message: &mut MappingOf<N>, role: Role) {
+        if message.size() <= MAPPED_UNDER_LOCK {
+            return;
+        }
+        let dev = self.state.lock().core.ops().dev().cloned();
+        let Some(dev) = dev.filter(|dev| !dev.needs_bounce(message, role)) else { return };
+        let Some(table) = self.tables.take() else { return };
+        if let Err((table, _)) = message.map(dev.pd(), table, role) {
+            self.tables.put(table);
+        }
+    }
+
+    fn unmap(&self, message: &mut MappingOf<N>) {
+        message.unmap().into_iter().for_each(|table| self.tables.put(table));
+    }
+
+    fn finalize(&self, mut message: MappingOf<N>, outcome: Outcome) {
+        self.unmap(&mut message);
+        let outcome = self.copy_back(&mut message, outcome);
+        self.ni.finalize(self.info.peer, message, outcome);
     }
 
     /// Hands the upper layer its deliveries, in order of arrival.
@@ -137,10 +176,7 @@ impl<N: ConnOwner> Conn<N> {
     fn carry_out(&self, next: Next<N>) {
         match next {
             Next::Launch(outgoing) => self.ni.launch_tx(self.info.peer, outgoing),
-            Next::Finalize((mut message, outcome)) => {
-                let outcome = self.copy_back(&mut message, outcome);
-                self.ni.finalize(self.info.peer, message, outcome);
-            }
+            Next::Finalize((message, outcome)) => self.finalize(message, outcome),
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! What the connections of one address share on its RDMA device: a PD, and pools for each CPT.
 
-use proto::options::Opt;
+use proto::{options::Opt, Role};
 use sys::{log, new_mutex, prelude::*, AtomicFlag, Linked, Mutex, Scheduler};
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     fmr::FmrPool,
     pool::{Pool, PoolKind},
     ulp::Ulp,
-    verbs::{Pd, Verbs},
+    verbs::{Mapping, Pd, Verbs},
 };
 
 /// A PD, and the kind of MR that is made in it.
@@ -103,9 +103,9 @@ impl<V: Verbs> DevResources<V> {
         &self.source.pd
     }
 
-    /// Whether its MRs can cover buffers with gaps.
-    pub(crate) fn covers_gaps(&self) -> bool {
-        self.source.gaps
+    /// A sink has one key on the wire, so one with gaps that no MR covers is received elsewhere and copied.
+    pub(crate) fn needs_bounce(&self, message: &impl Mapping<V>, role: Role) -> bool {
+        role == Role::Sink && !self.source.gaps && message.has_gaps(self.pd())
     }
 
     /// A landing area from the pool of `cpt`, unless the limit is reached.

@@ -7,7 +7,7 @@
 use core::mem;
 
 use proto::{
-    limits::LANDING_SLOT,
+    limits::{LANDING_SLOT, MAPPED_UNDER_LOCK},
     wire::{Fragment, Header, RemoteBuf},
     Area, BufferId, Completed, ConnOps, CreateError, DeviceLimits, Errno, FmrPolicy, MrState, Nid,
     QueueSizes, Role, SgOffset, Shortage,
@@ -22,7 +22,7 @@ use crate::{
     fmr::FmrPool,
     heap::Heap,
     ulp::{Module, Placement, Ulp},
-    verbs::{Mapping, Mr, Pd, Qp, Unmapped, Verbs},
+    verbs::{Mapping, Mr, Pd, Qp, Verbs},
 };
 
 type MrOf<U> = <<U as Ulp>::Verbs as Verbs>::Mr;
@@ -111,6 +111,11 @@ impl<U: Ulp> ConnResources<U> {
     }
 
     /// `None` once detached.
+    pub(crate) fn dev(&self) -> Option<&Arc<DevResources<U::Verbs>>> {
+        self.dev.as_ref()
+    }
+
+    /// The same.
     pub(crate) fn pd(&self) -> Option<&<U::Verbs as Verbs>::Pd> {
         self.dev.as_ref().map(|dev| dev.pd())
     }
@@ -204,13 +209,21 @@ impl<U: Ulp> ConnResources<U> {
         own.or_else(|| self.pools()?.mrs.take())
     }
 
-    /// A sink has one key on the wire, so one with gaps is received elsewhere and copied.
-    fn avoid_gaps(&self, sink: &mut U::Mapping) -> Result<(), Shortage> {
-        let uncovered = |dev: &Arc<DevResources<_>>| !dev.covers_gaps() && sink.has_gaps(dev.pd());
-        if self.dev.as_ref().is_some_and(uncovered) && Self::can_bounce(sink) {
-            self.bounce(sink)?;
+    /// Takes back the message's MR, which should be in state `key`.
+    fn unbind(&mut self, message: &mut U::Mapping, role: Role, key: Option<MrState>) {
+        let Some(mr) = self.qp.as_ref().and_then(|qp| message.unbind(qp)) else { return };
+        // `proto` keeps the state to decide by, and the wrapper to be sound.
+        if key != Some(mr.state()) {
+            log::warn_once();
         }
-        Ok(())
+        let kept = match (mr.state(), self.fmr_pool(role)) {
+            (MrState::Valid(_), Some((pool, policy))) => pool.keep(mr, policy),
+            _ => Err(mr),
+        };
+        match kept {
+            Ok(flushes) => U::Module::count(Counter::Flushes, flushes.into()),
+            Err(mr) => self.put_mr(mr),
+        }
     }
 
     fn can_bounce(sink: &U::Mapping) -> bool {
@@ -222,7 +235,7 @@ impl<U: Ulp> ConnResources<U> {
     #[cold]
     fn remap_bounced(&mut self, sink: &mut U::Mapping) -> Result<(), Shortage> {
         self.dev.iter().for_each(|dev| dev.report_refused_sink());
-        self.release(sink, None);
+        self.unmap(sink);
         self.bounce(sink)?;
         self.map(sink, Role::Sink)
     }
@@ -330,18 +343,18 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
     }
 
     fn map(&mut self, message: &mut U::Mapping, role: Role) -> Result<(), Shortage> {
-        if message.role().is_some() {
-            return Ok(());
-        }
         if U::is_mapping_to_fail() {
             return Err(Shortage::Never(Errno::EINVAL));
         }
-        if role == Role::Sink {
-            self.avoid_gaps(message)?;
+        if message.role().is_some() {
+            return Ok(());
+        }
+        let dev = self.dev.as_ref().ok_or(Shortage::Never(Errno::ENODEV))?;
+        if dev.needs_bounce(message, role) && Self::can_bounce(message) {
+            self.bounce(message)?;
         }
         let table = self.reserve.table(role).take().or_else(|| self.pools()?.tables.take());
-        let table = table.ok_or(Shortage::Later)?;
-        message.map(self.qp().map_err(Shortage::Never)?, table, role).map_err(|(table, error)| {
+        message.map(dev.pd(), table.ok_or(Shortage::Later)?, role).map_err(|(table, error)| {
             self.put_table(table, role);
             Shortage::Never(errno(error))
         })
@@ -383,23 +396,17 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
 
     fn release(&mut self, message: &mut U::Mapping, key: Option<MrState>) {
         let Some(role) = message.role() else { return };
-        let Some(Unmapped { table, mr }) = self.qp.as_ref().and_then(|qp| message.unmap(qp)) else {
-            return;
-        };
-        self.put_table(table, role);
-        let Some(mr) = mr else { return };
-        // `proto` keeps the state to decide by, and the wrapper to be sound.
-        if key != Some(mr.state()) {
-            log::warn_once();
+        self.unbind(message, role, key);
+        // `done_work` can sleep for ever, so it never keeps a table that the reserve lacks.
+        if message.size() <= MAPPED_UNDER_LOCK || self.reserve.table(role).is_none() {
+            self.unmap(message);
         }
-        let kept = match (mr.state(), self.fmr_pool(role)) {
-            (MrState::Valid(_), Some((pool, policy))) => pool.keep(mr, policy),
-            _ => Err(mr),
-        };
-        match kept {
-            Ok(flushes) => U::Module::count(Counter::Flushes, flushes.into()),
-            Err(mr) => self.put_mr(mr),
-        }
+    }
+
+    fn unmap(&mut self, message: &mut U::Mapping) {
+        let Some(role) = message.role() else { return };
+        self.unbind(message, role, None);
+        message.unmap().into_iter().for_each(|table| self.put_table(table, role));
     }
 
     fn open_area(&mut self, area: Area) -> Result<Option<RemoteBuf>, Errno> {

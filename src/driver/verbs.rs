@@ -299,10 +299,11 @@ pub trait Mapping<V: Verbs>: Resource {
 
     /// What it is mapped as.
     fn role(&self) -> Option<Role>;
-    /// Maps it for `qp`. A failure gives the table back.
+    /// Maps it for the device of `pd`, which it keeps until it is unmapped. A failure gives the table
+    /// back. The first call below that names a QP binds it to that one.
     fn map(
         &mut self,
-        qp: &V::Qp,
+        pd: &V::Pd,
         table: Linked<V::SgTable>,
         role: Role,
     ) -> Result<(), (Linked<V::SgTable>, Error)>;
@@ -326,17 +327,11 @@ pub trait Mapping<V: Verbs>: Resource {
     /// Counts a sink as closed, if the message in `buffer` invalidated its key after the
     /// registration had completed.
     fn closed_by_peer(&mut self, qp: &V::Qp, buffer: BufferId) -> bool;
-    /// Unmaps it, if its chains have completed and its MR is closed to the peer.
-    fn unmap(&mut self, qp: &V::Qp) -> Option<Unmapped<V>>;
+    /// Frees it from `qp`, and returns its MR, if its chains have completed and that is closed to the peer.
+    fn unbind(&mut self, qp: &V::Qp) -> Option<Linked<V::Mr>>;
+    /// Unmaps it, unless it is bound. Sleeps if nobody else has the PD.
+    fn unmap(&mut self) -> Option<Linked<V::SgTable>>;
     /// Destroys its MR, whose state nobody knows, and unmaps it. If the device refuses to destroy an
     /// open MR, it stays mapped for ever. Sleeps.
     fn unmap_after(&mut self, destroyed: &V::Destroyed);
-}
-
-/// What an unmapped message no longer needs.
-pub struct Unmapped<V: Verbs> {
-    /// Its table.
-    pub table: Linked<V::SgTable>,
-    /// Its MR, if it had one.
-    pub mr: Option<Linked<V::Mr>>,
 }

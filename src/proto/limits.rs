@@ -23,6 +23,10 @@ pub const SMALL_MTU: u32 = 1024;
 /// A slot of a landing area. Lustre puts up to 16 KiB of data in an RPC, beside its headers.
 pub const LANDING_SLOT: u32 = 20 << 10;
 
+/// A longer message is mapped and unmapped with its connection unlocked. One up to this may go
+/// through a landing area, and never be mapped.
+pub const MAPPED_UNDER_LOCK: u32 = LANDING_SLOT;
+
 /// The slots of a landing area: one for each message that LNet sends at once by default.
 pub const LANDING_SLOTS: u32 = 8;
 

@@ -119,8 +119,11 @@ pub trait ConnOps {
     fn closed_by_peer(&mut self, message: &mut Self::Message, buffer: BufferId) -> bool;
     /// A number that the peer cannot guess.
     fn secret(&mut self) -> u32;
-    /// Unmaps the message, if it is mapped. Its MR, if it has one, returns to the pool in state `key`.
+    /// The message has finished. Its MR, if it has one, returns to the pool in state `key`. A large
+    /// one may stay mapped, for whoever finalizes it to unmap.
     fn release(&mut self, message: &mut Self::Message, key: Option<MrState>);
+    /// Unmaps a message without an MR, if it is mapped and no chain uses it.
+    fn unmap(&mut self, message: &mut Self::Message);
 
     /// Takes a landing area from the pool, if there is one, and stages its registration.
     fn open_area(&mut self, area: Area) -> Result<Option<RemoteBuf>, Errno>;

@@ -6,7 +6,10 @@ use bindings::ffi::c_int;
 use proto::{wire::Fragment, MrSize, Role};
 use sys::{prelude::*, AtomicU64, Linked, NumaNode};
 
-use super::{device::Device, mr::Mr};
+use super::{
+    device::{Device, Pd},
+    mr::Mr,
+};
 use crate::os::{DeviceMemory, Span};
 
 /// Names a QP. No two have the same.
@@ -30,37 +33,46 @@ pub(super) enum Registration {
     Invalidated,
 }
 
+/// So many entries fill 8 KiB, and one more would double the allocation.
+const HEAD: usize = 256;
+/// What is chained to them for a longer message. The link takes the place of one entry.
+const TAIL: usize = MrSize::MAX_PAGES as usize + 1 - HEAD;
+
 /// A scatterlist that is long enough for any message, and the state of its mapping.
 ///
 /// # Invariants
 ///
-/// In a mapping, the first `entries` of `list` are mapped for the device of `qp`, as so many
-/// `segments`. No chain of `qp` after number `last_chain`, and no other QP, uses them or `mr`.
-/// Outside one, nothing is mapped and there is no `mr`.
+/// In a mapping, the first `entries` of the list are mapped for the device of `pd`, as so many
+/// `segments`. No QP but `qp`, which is of that PD, and none of its chains after number `last_chain`,
+/// uses them or `mr`. Without a `qp` there is no `mr`. Outside a mapping, nothing is mapped.
 pub(crate) struct SgTable {
-    list: Vec<bindings::scatterlist>,
+    head: Vec<bindings::scatterlist>,
+    tail: Vec<bindings::scatterlist>,
     entries: c_int,
     segments: usize,
     device_memory: Option<&'static DeviceMemory>,
     pub(super) role: Role,
-    pub(super) qp: Serial,
+    pub(super) pd: Option<Arc<Pd>>,
+    pub(super) qp: Option<Serial>,
     pub(super) last_chain: u64,
     pub(super) mr: Option<(Linked<Mr>, Registration)>,
 }
 
-// SAFETY: The page pointers in `list` are only used on behalf of the mapping that owns those pages.
+// SAFETY: The page pointers in the list are only used on behalf of the mapping that owns those pages.
 unsafe impl Send for SgTable {}
 
 impl SgTable {
     pub(super) fn new(node: NumaNode) -> Result<Self> {
-        let len = MrSize::MAX_PAGES as usize;
+        let list = |len| Vec::with_capacity_on(len, node)?.filled(len, || Ok(Default::default()));
         Ok(Self {
-            list: Vec::with_capacity_on(len, node)?.filled(len, || Ok(Default::default()))?,
+            head: list(HEAD)?,
+            tail: list(TAIL)?,
             entries: 0,
             segments: 0,
             device_memory: None,
             role: Role::Source,
-            qp: Serial::NONE,
+            pd: None,
+            qp: None,
             last_chain: 0,
             mr: None,
         })
@@ -75,32 +87,47 @@ impl SgTable {
 
     fn fill(&mut self, span: &Span<'_>) -> Result {
         let count = span.pieces().count();
-        let entries = self.list.get_mut(..count).filter(|_| count > 0).ok_or(EMSGSIZE)?;
-        // SAFETY: There are `count` entries.
-        unsafe { bindings::sg_init_table(entries.as_mut_ptr(), count as u32) };
-        for (entry, piece) in entries.iter_mut().zip(span.pieces()) {
+        if !(1..=MrSize::MAX_PAGES as usize).contains(&count) {
+            return Err(EMSGSIZE);
+        }
+        self.entries = count as c_int;
+        let (head, tail, in_head) =
+            (self.head.as_mut_ptr(), self.tail.as_mut_ptr(), self.in_head());
+        // SAFETY: The two have `HEAD` and `TAIL` entries, and stay where they are.
+        unsafe {
+            bindings::sg_init_table(head, count.min(HEAD) as u32);
+            if count > HEAD {
+                bindings::sg_init_table(tail, count.saturating_sub(in_head) as u32);
+                bindings::c_sg_chain(head, HEAD as u32, tail);
+            }
+        }
+        let entries = self.head.iter_mut().take(in_head).chain(self.tail.iter_mut());
+        for (entry, piece) in entries.zip(span.pieces()) {
             // SAFETY: The entry is initialised, and the piece is of a live page.
             unsafe { bindings::c_sg_set_page(entry, piece.bv_page, piece.bv_len, piece.bv_offset) };
         }
-        self.entries = count as c_int;
         Ok(())
     }
 
-    /// Maps `span` for the QP `qp` of `device`.
+    /// How many entries come before those of `tail`.
+    fn in_head(&self) -> usize {
+        if self.entries as usize > HEAD {
+            HEAD - 1
+        } else {
+            HEAD
+        }
+    }
+
+    /// Maps `span` for the device of `pd`.
     ///
     /// # Safety
     ///
     /// If this succeeds, the pages must be kept until [`Self::unmap`].
-    pub(super) unsafe fn map(
-        &mut self,
-        device: &Device,
-        qp: Serial,
-        span: &Span<'_>,
-        role: Role,
-    ) -> Result {
+    pub(super) unsafe fn map(&mut self, pd: &Arc<Pd>, span: &Span<'_>, role: Role) -> Result {
         self.fill(span)?;
-        (self.role, self.qp, self.last_chain) = (role, qp, 0);
-        let (list, entries, direction) = (self.list.as_mut_ptr(), self.entries, self.direction());
+        (self.role, self.qp, self.last_chain) = (role, None, 0);
+        let device = pd.device();
+        let (list, entries, direction) = (self.head.as_mut_ptr(), self.entries, self.direction());
         // A software device has no way to reach a GPU.
         let memory = span.device_memory().filter(|_| !device.dma_device().is_null());
         // SAFETY: The list is initialised, and the caller keeps its pages.
@@ -114,6 +141,7 @@ impl SgTable {
             }
         };
         self.segments = usize::try_from(segments).ok().filter(|count| *count > 0).ok_or(EIO)?;
+        self.pd = Some(pd.clone());
         Ok(())
     }
 
@@ -121,7 +149,7 @@ impl SgTable {
     ///
     /// It must be mapped for `device`, which must no longer be able to reach the pages.
     pub(super) unsafe fn unmap(&mut self, device: &Device) {
-        let (list, direction) = (self.list.as_mut_ptr(), self.direction());
+        let (list, direction) = (self.head.as_mut_ptr(), self.direction());
         // SAFETY: This mirrors the call that mapped the entries, with their original count.
         unsafe {
             match self.device_memory {
@@ -140,7 +168,7 @@ impl SgTable {
     /// They must be mapped for the MR's device.
     pub(super) unsafe fn load(&mut self, mr: &mut Mr) -> bool {
         mr.covers.clear();
-        let (list, segments) = (self.list.as_mut_ptr(), self.segments as c_int);
+        let (list, segments) = (self.head.as_mut_ptr(), self.segments as c_int);
         let page_size = mr.pd.mr_size.page;
         // SAFETY: The segments are mapped for the MR's device. By the invariant of `Mr`, no request
         // is using it, and no peer can follow its old key to the new pages.
@@ -159,7 +187,11 @@ impl SgTable {
     }
 
     fn mapped_segment(&self, index: usize) -> Option<Fragment> {
-        let entry = self.list.get(index).filter(|_| index < self.segments)?;
+        let entry = match index.checked_sub(self.in_head()) {
+            None => self.head.get(index),
+            Some(index) => self.tail.get(index),
+        };
+        let entry = entry.filter(|_| index < self.segments)?;
         // SAFETY: The entry is mapped.
         Some(unsafe {
             Fragment {

@@ -5,7 +5,7 @@
 use core::mem::{self, ManuallyDrop};
 
 use driver::{
-    verbs::{self, Resource, Unmapped},
+    verbs::{self, Resource},
     Counter,
 };
 use proto::{
@@ -15,7 +15,7 @@ use proto::{
 use sys::{prelude::*, Linked};
 
 use super::{
-    device::{Device, Pd},
+    device::Pd,
     dma::{Registration, Serial, SgTable},
     mr::{fingerprint, Mr},
     qp::Qp,
@@ -47,39 +47,42 @@ impl<P: Pages> Mapping<P> {
         self.bounce.as_ref().map_or(own, |bounce| bounce.span().first_pages(own.len()))
     }
 
-    /// Its table, if it is mapped for `qp`.
+    /// Its table, bound to `qp`, unless that is of another PD or another QP has it.
     fn table_on(&mut self, qp: &Qp) -> Result<&mut SgTable> {
-        self.table.as_deref_mut().filter(|table| table.qp == qp.serial).ok_or(EINVAL)
+        let table = self.table.as_deref_mut().ok_or(EINVAL)?;
+        let shares_pd = |pd| qp.pd().is_some_and(|other| Arc::ptr_eq(pd, other));
+        if table.qp.is_none() && table.pd.as_ref().is_some_and(shares_pd) {
+            table.qp = Some(qp.serial);
+        }
+        (table.qp == Some(qp.serial)).then_some(table).ok_or(EINVAL)
     }
 
-    /// Its table, if that is mapped for `qp` and could take `mr`.
+    /// The same, if it could take `mr`.
     fn table_for(&mut self, qp: &Qp, mr: &Mr) -> Option<&mut SgTable> {
         qp.pd().filter(|pd| Arc::ptr_eq(pd, &mr.pd))?;
         self.table_on(qp).ok().filter(|table| table.mr.is_none())
     }
 }
 
-/// Takes the MR out of `table`, and unmaps that.
+/// Takes the MR out of `table`, and lets that be unmapped.
 ///
 /// # Safety
 ///
-/// The table must be mapped for `device`. Its chains must have completed or be unable to run, and
-/// its MR must be closed or destroyed. That is all that verbs offer: `Documentation/architecture.md`
-/// lists, as limits, how hfi1 and Soft-RoCE fall short of it.
-unsafe fn release(table: &mut SgTable, device: &Device) -> Option<Linked<Mr>> {
+/// Its chains must have completed or be unable to run, and its MR must be closed or destroyed. That
+/// is all that verbs offer: `Documentation/architecture.md` lists, as limits, how hfi1 and Soft-RoCE
+/// fall short of it.
+unsafe fn unbind(table: &mut SgTable) -> Option<Linked<Mr>> {
     if table.was_opened() {
         counters::add(Counter::RegionsOpen, -1);
     }
-    let mr = table.mr.take().map(|(mut mr, state)| {
+    (table.qp, table.last_chain) = (None, 0);
+    table.mr.take().map(|(mut mr, state)| {
         match (table.role, state) {
             (Role::Source, Registration::Registered) => mr.remember(table.mapped_segments()),
             _ => mr.covers.clear(),
         }
         mr
-    });
-    // SAFETY: The caller guarantees that the device can no longer reach the pages.
-    unsafe { table.unmap(device) };
-    mr
+    })
 }
 
 impl<P: Pages + Resource> verbs::Mapping<Linux> for Mapping<P> {
@@ -151,14 +154,15 @@ impl<P: Pages + Resource> verbs::Mapping<Linux> for Mapping<P> {
 
     fn map(
         &mut self,
-        qp: &Qp,
+        pd: &Arc<Pd>,
         mut table: Linked<SgTable>,
         role: Role,
     ) -> Result<(), (Linked<SgTable>, Error)> {
-        let pd = qp.pd().filter(|_| self.table.is_none()).ok_or(EINVAL);
+        if self.table.is_some() {
+            return Err((table, EINVAL));
+        }
         // SAFETY: By the invariants, the pages are kept for as long as there is a table.
-        match pd.and_then(|pd| unsafe { table.map(pd.device(), qp.serial, &self.dma_span(), role) })
-        {
+        match unsafe { table.map(pd, &self.dma_span(), role) } {
             Ok(()) => self.table = Some(table),
             Err(error) => return Err((table, error)),
         }
@@ -240,37 +244,48 @@ impl<P: Pages + Resource> verbs::Mapping<Linux> for Mapping<P> {
         true
     }
 
-    fn unmap(&mut self, qp: &Qp) -> Option<Unmapped<Linux>> {
-        let device = qp.pd()?.device();
-        let mut table = self.table.take_if(|table| {
-            table.qp == qp.serial && table.last_chain <= qp.sends.completed() && !table.is_open()
+    fn unbind(&mut self, qp: &Qp) -> Option<Linked<Mr>> {
+        let table = self.table.as_deref_mut().filter(|table| {
+            table.qp == Some(qp.serial)
+                && table.last_chain <= qp.sends.completed()
+                && !table.is_open()
         })?;
-        // SAFETY: It is mapped for `qp`, its chains have completed, and its MR is closed.
-        let mr = unsafe { release(&mut table, device) };
-        Some(Unmapped { table, mr })
+        // SAFETY: Its chains have completed, and its MR is closed.
+        unsafe { unbind(table) }
+    }
+
+    fn unmap(&mut self) -> Option<Linked<SgTable>> {
+        let mut table = self.table.take_if(|table| table.qp.is_none())?;
+        let pd = table.pd.take()?;
+        // SAFETY: By its invariants, it is mapped for this device, and no QP or MR uses it.
+        unsafe { table.unmap(pd.device()) };
+        Some(table)
     }
 
     fn unmap_after(&mut self, destroyed: &Destroyed) {
-        let Some(mut table) = self.table.take_if(|table| table.qp == destroyed.serial) else {
-            return;
-        };
-        // A key works through every QP of the PD, so destroying this one did not close the MR.
-        // SAFETY: The MR is dropped below, or never reached again.
-        let refused = table.mr.as_mut().is_some_and(|(mr, _)| unsafe { mr.deregister() }.is_err());
-        if refused && table.was_opened() {
-            (table.mr, table.qp) = (None, Serial::NONE);
-            self.table = Some(table);
-            return;
+        let bound = self.table.as_deref_mut().filter(|table| table.qp == Some(destroyed.serial));
+        if let Some(table) = bound {
+            // A key works through every QP of the PD, so destroying this one did not close the MR.
+            let mr = table.mr.as_mut().map(|(mr, _)| mr);
+            // SAFETY: The MR is dropped below, or never reached again.
+            let refused = mr.is_some_and(|mr| unsafe { mr.deregister() }.is_err());
+            if refused && table.was_opened() {
+                (table.mr, table.pd, table.qp) = (None, None, Some(Serial::NONE));
+                return;
+            }
+            // SAFETY: Its QP is destroyed, and its MR is gone or was never open.
+            unsafe { unbind(table) };
         }
-        // SAFETY: It is mapped for the destroyed QP, and its MR is gone or was never open.
-        unsafe { release(&mut table, destroyed.cq.pd.device()) };
+        self.unmap();
     }
 }
 
 impl<P> Drop for Mapping<P> {
     fn drop(&mut self) {
-        if self.table.is_some() {
-            mem::forget((self.table.take(), self.bounce.take()));
+        if let Some(mut table) = self.table.take() {
+            // The PD would keep its device from being removed.
+            table.pd = None;
+            mem::forget((table, self.bounce.take()));
             counters::add(Counter::Dropped, 1);
         } else {
             // SAFETY: The message is not used again.

@@ -43,7 +43,7 @@ pub(crate) struct Destroyed {
     /// MRs that the QP was invalidating.
     pub(super) retiring: Vec<(Linked<Mr>, u64)>,
     pub(super) areas: [Option<(Linked<LandingArea>, u64)>; 2],
-    pub(super) cq: Arc<Cq>,
+    _cq: Arc<Cq>,
 }
 
 /// Providers refuse a size with either of these.
@@ -160,7 +160,7 @@ impl verbs::Queues<Linux> for Queues {
     fn destroy(self) -> Destroyed {
         let (serial, cq) = (self.serial, self.cq.clone());
         drop(self);
-        Destroyed { serial, retiring: Vec::new(), areas: [None, None], cq }
+        Destroyed { serial, retiring: Vec::new(), areas: [None, None], _cq: cq }
     }
 }
 

@@ -125,24 +125,27 @@ WRAP(void, c_ib_dma_sync_single_for_device, struct ib_device *device, u64 addres
 
 static int join_adjacent(struct scatterlist *list, int count)
 {
-	struct scatterlist *last = list;
+	struct scatterlist *last = list, *entry;
+	int i, segments = 1;
 
-	for (int i = 1; i < count; i++) {
-		if (sg_dma_address(last) + sg_dma_len(last) == sg_dma_address(&list[i])) {
-			sg_dma_len(last) += sg_dma_len(&list[i]);
+	for_each_sg(sg_next(list), entry, count - 1, i) {
+		if (sg_dma_address(last) + sg_dma_len(last) == sg_dma_address(entry)) {
+			sg_dma_len(last) += sg_dma_len(entry);
 			atomic_inc(&merged);
 		} else {
-			last++;
-			sg_dma_address(last) = sg_dma_address(&list[i]);
-			sg_dma_len(last) = sg_dma_len(&list[i]);
+			last = sg_next(last);
+			sg_dma_address(last) = sg_dma_address(entry);
+			sg_dma_len(last) = sg_dma_len(entry);
+			segments++;
 		}
 	}
-	return last - list + 1;
+	return segments;
 }
 
 WRAP(int, c_ib_dma_map_sg, struct ib_device *device, struct scatterlist *list, int count,
      enum dma_data_direction direction)
 {
+	sleep_if_held("map");
 	if (fails("map") || !__real_c_ib_dma_map_sg(device, list, count, direction))
 		return 0;
 	add((unsigned long)list, count, direction);
@@ -152,6 +155,7 @@ WRAP(int, c_ib_dma_map_sg, struct ib_device *device, struct scatterlist *list, i
 WRAP(void, c_ib_dma_unmap_sg, struct ib_device *device, struct scatterlist *list, int count,
      enum dma_data_direction direction)
 {
+	sleep_if_held("unmap");
 	remove((unsigned long)list, count, direction);
 	__real_c_ib_dma_unmap_sg(device, list, count, direction);
 }

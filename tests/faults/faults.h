@@ -17,6 +17,9 @@
 /* Whether this pass through the named point is to fail. */
 bool fails(const char *point);
 
+/* Sleeps while this pass through the named point is held. */
+void sleep_if_held(const char *point);
+
 /* Warns unless the device owns the message buffer at this address. */
 void check_device_owns(u64 address);
 void check_cpu_address(u64 address);

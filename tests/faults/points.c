@@ -46,7 +46,7 @@ bool fails(const char *point)
 	return now;
 }
 
-static void sleep_if_held(const char *point)
+void sleep_if_held(const char *point)
 {
 	might_sleep();
 	spin_lock_irq(&lock);

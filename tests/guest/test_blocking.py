@@ -199,3 +199,17 @@ def test_a_connection_works_while_a_bounce_buffer_is_made(guests: list[Guest]) -
     guest.run(faults.RELEASE)
     assert generator.collect(get, PROMPTLY)[0].completes(work)
     assert driver.counters(guest, GENERATOR)["bounces"] == 1
+
+
+@pytest.mark.parametrize("point", ["map", checks.long("unmap")])
+def test_a_connection_works_while_a_large_buffer_is_mapped(guests: list[Guest], point: str) -> None:
+    guest, peer = connect(guests)
+    work = Work("get", checks.MIB)
+    # This starts the pool of scatterlists.
+    generator.verify(guest, peer, work, work)
+    guest.run(faults.holding(point))
+    get = generator.start(guest, peer.address, work)
+    await_held(guest)
+    generator.verify(peer, guest, PING, timeout=PROMPTLY)
+    guest.run(faults.RELEASE)
+    assert generator.collect(get, PROMPTLY)[0].completes(work)

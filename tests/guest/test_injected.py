@@ -61,11 +61,13 @@ def test_fault_04_failed_mapping_fails_one_message(guests: list[Guest]) -> None:
     guest, peer = start(guests)
     generator.verify(guest, peer, *BOTH_WAYS)
     connection = driver.queue_pairs(guest, peer)
+    # The connection tries once more where its caller has failed.
     guest.run(faults.arming("map", skip=9, period=10))
-    outcomes = generator.collect(
-        generator.start(guest, peer.address, *[Work("get", 65536, 10)] * 3)
-    )
-    assert [(each.ops, each.errors) for each in outcomes] == [(9, 1)] * 3
+    generator.verify(guest, peer, Work("get", 65536, 30))
+    assert faults.read(guest, "failures") == 3
+    guest.run(faults.arming("map", period=1))
+    outcomes = generator.collect(generator.start(guest, peer.address, *[Work("get", 65536)] * 3))
+    assert [(each.ops, each.errors) for each in outcomes] == [(0, 1)] * 3
     assert_recovers(guest, peer)
     assert driver.queue_pairs(guest, peer) == connection
     assert driver.counters(guest, GENERATOR)["regions_open"] == 0

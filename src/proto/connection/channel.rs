@@ -12,7 +12,7 @@ use super::{
 use crate::{
     credits::{Credits, Refund},
     handshake::Agreement,
-    limits::{BACKLOG, SMALL_MTU},
+    limits::{BACKLOG, MAPPED_UNDER_LOCK, SMALL_MTU},
     options::Settings,
     storage::{Id, List, Queue, Slab, Slots},
     wire::Kind,
@@ -242,9 +242,10 @@ impl<F: ConnOps> Channel<F> {
                 let Some(transfer) = self.transfers.get_mut(id) else { return };
                 transfer.groups = transfer.groups.saturating_sub(1);
                 let step = transfer.step;
-                // A source must not keep its scatterlist while it waits for the peer.
-                if let (Step::Offered, Some(message)) = (step, &mut transfer.message) {
-                    ops.release(message, None);
+                // A source must not keep the reserve's scatterlist while it waits for the peer.
+                let small = transfer.message.as_mut().filter(|it| F::len(it) <= MAPPED_UNDER_LOCK);
+                if let (Step::Offered, Some(message)) = (step, small) {
+                    ops.unmap(message);
                 }
                 self.step(ops, id, step, cx);
             }
@@ -302,11 +303,13 @@ impl<F: ConnOps> Channel<F> {
         found
     }
 
-    /// Finishes every transfer. Their messages have been unmapped.
+    /// Finishes every transfer. The device is done with their messages.
     pub(super) fn abort(&mut self, ops: &mut F, cause: &Cause, cx: &Context) {
         (self.queues, self.queued, self.closing) = Default::default();
         for index in 0..self.transfers.capacity() as u32 {
             let Some((id, transfer)) = self.transfers.at_index(index) else { continue };
+            // A mapping keeps the device, whose removal must not wait for LNet.
+            transfer.message.iter_mut().for_each(|message| ops.unmap(message));
             let outcome = match transfer.step {
                 Step::Finished(_) => continue,
                 Step::Closing(known) | Step::Ending(known) => known,

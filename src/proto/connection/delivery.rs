@@ -5,7 +5,7 @@
 use super::transfer::TransferKind;
 use crate::{
     wire::{Cookie, Descriptor, Header, IMMEDIATE_OFFSET},
-    BufferId, ConnOps, Errno, Health, Outcome,
+    BufferId, ConnOps, Errno, Health, Outcome, Role,
 };
 
 /// A message for LNet.
@@ -35,6 +35,15 @@ pub(super) enum Offer {
 }
 
 impl RxToken {
+    /// What the pages that answer it are to the device.
+    pub fn role(&self) -> Option<Role> {
+        match self.offer {
+            Offer::Payload(_) => None,
+            Offer::Put(..) => Some(Role::Sink),
+            Offer::Get(..) => Some(Role::Source),
+        }
+    }
+
     /// An IMMEDIATE has arrived in full, so it is delivered even after its connection has closed.
     pub(super) fn without_connection<F: ConnOps>(
         &self,

@@ -95,7 +95,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
         self.send(body, None).map(|()| Progress::Left(Step::Sending))
     }
 
-    /// Unless its payload goes along, the source is not mapped yet: the peer may take long to match
+    /// Unless its payload goes along, this does not map the source: the peer may take long to match
     /// it, or may not want it.
     fn put_request(mut self, id: Id) -> Result<Progress, Cause> {
         let slot = match self.write_to_slot()? {

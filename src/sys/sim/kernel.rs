@@ -302,6 +302,11 @@ pub fn context() -> Context {
     with(|state| state.current.context)
 }
 
+/// Whether the caller holds any lock.
+pub fn holds_lock() -> bool {
+    with(|state| !state.current.held.is_empty())
+}
+
 /// From now on, nobody may sleep under the caller's innermost lock, or any that is taken under it.
 pub fn forbid_sleep_under_lock() {
     with(|state| state.current.held.last_mut().into_iter().for_each(|held| held.polled = true));

@@ -367,6 +367,7 @@ impl End {
     }
 
     fn finalize(&mut self, mut message: Mapping, outcome: Outcome) {
+        message.unmap();
         message.copy_back(if let Outcome::Done { received } = outcome { received } else { 0 });
         self.ledger.finalize(unwrap(message), outcome);
     }

@@ -155,6 +155,10 @@ impl ConnOps for Ops {
         self.resources.release(message, key);
     }
 
+    fn unmap(&mut self, message: &mut Mapping) {
+        self.resources.unmap(message);
+    }
+
     fn limits(&self) -> DeviceLimits {
         self.resources.limits()
     }

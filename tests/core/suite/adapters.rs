@@ -2,7 +2,7 @@
 
 //! What particular providers do differently.
 
-use proto::{CmEvent, Errno, Health, MrSize};
+use proto::{limits::LANDING_SLOT, CmEvent, Errno, Health, MrSize};
 use sim::{
     cluster::{Cluster, Fault, Micros, SECOND},
     Call, Config, Job, Layout, Profile, MIB,
@@ -263,4 +263,19 @@ fn a_burst_after_a_long_pause_finds_mrs_waiting() {
     cluster.inject(0, Fault::SlowRefill, 3 * SECOND);
     open_sinks(&mut cluster, 5);
     assert_eq!(pooled(&mut cluster, 0, "exhausted"), before);
+}
+
+#[test]
+fn large_messages_are_mapped_and_unmapped_with_no_lock_held() {
+    let mut cluster = connected();
+    let mut calls = |job| {
+        exchange(&mut cluster, 0, 1, job);
+        [0, 1].map(|node| std::mem::take(&mut cluster.platform(node).observed().dma_calls))
+    };
+    // The pools are empty, so the reserves serve.
+    assert_eq!(calls(Job::put(MIB)), [[0, 2]; 2]);
+    for job in [Job::put(MIB), Job::get(MIB), Job::put(LANDING_SLOT + 1)] {
+        assert_eq!(calls(job), [[2, 0]; 2]);
+    }
+    cluster.finish();
 }

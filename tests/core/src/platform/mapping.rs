@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use driver::verbs::{self, Qp as _, Unmapped};
+use driver::verbs::{self, Qp as _};
 use proto::{
     wire::{Fragment, RemoteBuf},
     Area, BufferId, MrState, Role, SgOffset,
@@ -30,6 +30,9 @@ use crate::{
 struct Dma {
     segments: SendWrapper<Segments>,
     table: Linked<Pooled>,
+    pd: Pd,
+    /// Whether a QP has used it, and not yet let go.
+    bound: bool,
     mr: Option<Linked<Mr>>,
     last_chain: u64,
 }
@@ -53,8 +56,12 @@ impl Mapping {
 
     fn stage(&mut self, qp: &mut Qp, call: Call, work: Work) -> Result {
         qp.stage(call, work)?;
-        self.dma().last_chain = qp.audit.staging();
+        (self.dma().bound, self.dma().last_chain) = (true, qp.audit.staging());
         Ok(())
+    }
+
+    fn observe_locks(&self) {
+        self.lent.platform().observed().dma_calls[usize::from(kernel::holds_lock())] += 1;
     }
 
     pub(crate) fn has_mr(&self) -> bool {
@@ -146,20 +153,22 @@ impl verbs::Mapping<SimVerbs> for Mapping {
 
     fn map(
         &mut self,
-        qp: &Qp,
+        pd: &Pd,
         table: Linked<Pooled>,
         role: Role,
     ) -> Result<(), (Linked<Pooled>, Error)> {
         require!(role == self.lent.message().role, "a message was mapped for the wrong direction");
         assert!(self.dma.is_none(), "mapped a message twice");
-        let checked = if self.size() == 0 { Err(EMSGSIZE) } else { qp.platform().call(Call::Map) };
+        self.observe_locks();
+        let platform = &pd.0.platform;
+        let checked = if self.size() == 0 { Err(EMSGSIZE) } else { platform.call(Call::Map) };
         if let Err(error) = checked {
             return Err((table, error));
         }
         let message = self.bounce.as_ref().map_or(self.lent.message(), |(_, stand_in)| stand_in);
-        let segments =
-            SendWrapper::new(qp.platform().nic.borrow_mut().map(message, message.layout));
-        self.dma = Some(Dma { segments, table, mr: None, last_chain: 0 });
+        let segments = SendWrapper::new(platform.nic.borrow_mut().map(message, message.layout));
+        self.dma =
+            Some(Dma { segments, table, pd: pd.clone(), bound: false, mr: None, last_chain: 0 });
         Ok(())
     }
 
@@ -186,7 +195,7 @@ impl verbs::Mapping<SimVerbs> for Mapping {
             return Err(mr);
         }
         nic.load(mr.key(), dma.segments[0].address, &dma.segments);
-        dma.mr = Some(mr);
+        (dma.bound, dma.mr) = (true, Some(mr));
         Ok(())
     }
 
@@ -196,7 +205,7 @@ impl verbs::Mapping<SimVerbs> for Mapping {
         if (*mr.covers).as_ref() != Some(&*dma.segments) {
             return Err(mr);
         }
-        dma.mr = Some(mr);
+        (dma.bound, dma.mr) = (true, Some(mr));
         Ok(())
     }
 
@@ -254,23 +263,30 @@ impl verbs::Mapping<SimVerbs> for Mapping {
         true
     }
 
-    fn unmap(&mut self, qp: &Qp) -> Option<Unmapped<SimVerbs>> {
-        let Dma { segments, table, mut mr, last_chain } = self.dma.take()?;
-        let settled = qp.audit.has_completed(last_chain);
+    fn unbind(&mut self, qp: &Qp) -> Option<Linked<Mr>> {
+        let dma = self.dma.as_mut().filter(|dma| dma.bound)?;
+        let settled = qp.audit.has_completed(dma.last_chain);
         require!(settled, "a message was unmapped before its last chain completed");
-        let nic = &mut *qp.platform().nic.borrow_mut();
-        nic.unmap(&segments);
-        if let Some(mr) = &mut mr {
-            require!(nic.state(mr.key()) == Some(mr.state), "the record of an MR's key is wrong");
-            *mr.covers = matches!(mr.state, MrState::Valid(_)).then(|| segments.take());
-        }
-        Some(Unmapped { table, mr })
+        dma.bound = false;
+        let mut mr = dma.mr.take()?;
+        let state = qp.platform().nic.borrow().state(mr.key());
+        require!(state == Some(mr.state), "the record of an MR's key is wrong");
+        *mr.covers = matches!(mr.state, MrState::Valid(_)).then(|| Segments::clone(&dma.segments));
+        Some(mr)
     }
 
-    fn unmap_after(&mut self, destroyed: &Destroyed) {
+    fn unmap(&mut self) -> Option<Linked<Pooled>> {
+        let Dma { segments, table, pd, .. } = self.dma.take_if(|dma| !dma.bound)?;
+        self.observe_locks();
+        pd.0.platform.nic.borrow_mut().unmap(&segments);
+        Some(table)
+    }
+
+    fn unmap_after(&mut self, _: &Destroyed) {
         kernel::might_sleep(Wait::Verbs);
-        let Some(Dma { segments, mr, .. }) = self.dma.take() else { return };
-        drop(mr);
-        destroyed.platform().nic.borrow_mut().unmap(&segments);
+        if let Some(dma) = &mut self.dma {
+            (dma.bound, dma.mr) = (false, None);
+        }
+        self.unmap();
     }
 }

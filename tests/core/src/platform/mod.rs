@@ -161,6 +161,8 @@ pub struct Observed {
     pub posts: [usize; 2],
     /// See `posts`.
     pub arms: usize,
+    /// DMA maps and unmaps of messages: with no lock held, and under one.
+    pub dma_calls: [usize; 2],
     /// The most messages that were delivered in one batch.
     pub longest_batch: usize,
     /// The NUMA node of the last buffers, and of the last MR.

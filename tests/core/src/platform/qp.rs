@@ -391,7 +391,7 @@ impl verbs::Queues<SimVerbs> for Queues {
         id.socket
             .get()
             .inspect(|socket| id.platform.net.borrow_mut().set_queue_pair(*socket, None));
-        Destroyed { retiring: Vec::new(), areas: [None, None], queues: self }
+        Destroyed { retiring: Vec::new(), areas: [None, None], _queues: self }
     }
 }
 
@@ -399,13 +399,7 @@ impl verbs::Queues<SimVerbs> for Queues {
 pub struct Destroyed {
     retiring: Vec<Linked<Mr>>,
     areas: Areas,
-    queues: Queues,
-}
-
-impl Destroyed {
-    pub(super) fn platform(&self) -> &Platform {
-        &self.queues.id.state().platform
-    }
+    _queues: Queues,
 }
 
 impl Drop for Destroyed {
