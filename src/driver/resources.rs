@@ -497,7 +497,7 @@ impl<U: Ulp> ConnOps for ConnResources<U> {
         self.qp()?.add_send_wr(len, invalidates).map_err(errno)
     }
 
-    fn post_send(&mut self) -> Result<(), Errno> {
-        self.qp()?.post_send().map_err(errno)
+    fn post_send(&mut self, signalled: bool) -> Result<(), Errno> {
+        self.qp()?.post_send(signalled).map_err(errno)
     }
 }

@@ -245,8 +245,9 @@ pub trait Qp<V: Verbs>: Resource {
     fn add_area_inv_wr(&mut self, area: Area) -> Result;
     /// Gives the pages back, zeroed again, once that has completed.
     fn take_area(&mut self, area: Area) -> Option<Linked<V::LandingArea>>;
-    /// Posts the chain. After a failure its start may run, and nothing else will.
-    fn post_send(&mut self) -> Result;
+    /// Posts what has been added. Unless that is `signalled`, the chain goes on with the next post.
+    /// After a failure its start may run, and nothing else will.
+    fn post_send(&mut self, signalled: bool) -> Result;
 
     /// Refuses all further posts, and hands out the queues. Polling goes on.
     fn stop(&mut self) -> Option<V::Queues>;

@@ -166,6 +166,6 @@ pub trait ConnOps {
     fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;
     /// Stages the send of that buffer's first `len` bytes, which `invalidates` a key of the peer's.
     fn add_send_wr(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno>;
-    /// Posts what is staged for the send queue.
-    fn post_send(&mut self) -> Result<(), Errno>;
+    /// Posts what is staged for the send queue. Unless that is `signalled`, its chain goes on.
+    fn post_send(&mut self, signalled: bool) -> Result<(), Errno>;
 }

@@ -189,11 +189,11 @@ impl verbs::Qp<Linux> for Qp {
         self.sends.take_area(area)
     }
 
-    fn post_send(&mut self) -> Result {
+    fn post_send(&mut self, signalled: bool) -> Result {
         let queues = self.queues.as_ref().ok_or(EPIPE)?;
         // SAFETY: Every buffer, table and MR that the chain names carries its number, and so stays
         // until it has completed or the QP is destroyed.
-        unsafe { self.sends.post(queues) }
+        unsafe { self.sends.post(queues, signalled) }
     }
 
     fn stop(&mut self) -> Option<Queues> {

@@ -3,7 +3,8 @@
 //! The send queue: work requests are added one by one, and posted as a chain.
 //!
 //! Chains are numbered from 1. Only the last request of each is signalled, and they complete in
-//! order, so one number says how much of the memory given to the device has come back.
+//! order, so one number says how much of the memory given to the device has come back. A chain
+//! can take several posts.
 
 use core::mem;
 
@@ -356,11 +357,15 @@ impl SendQueue {
     ///
     /// Every buffer, table and MR that the chain names must be for `queues`, and be kept until the
     /// chain has completed or that is destroyed.
-    pub(super) unsafe fn post(&mut self, queues: &Queues) -> Result {
+    pub(super) unsafe fn post(&mut self, queues: &Queues, signalled: bool) -> Result {
         if self.broken || self.requests.is_empty() {
             return Err(EINVAL);
         }
-        let (mut number, mut flags) = (self.next_chain(), bindings::IB_SEND_SIGNALED as c_int);
+        let (mut number, mut flags) = if signalled {
+            (self.next_chain(), bindings::IB_SEND_SIGNALED as c_int)
+        } else {
+            (0, 0)
+        };
         let mut next = core::ptr::null_mut();
         for (verb, request) in self.requests.iter_mut().rev() {
             let request = core::ptr::from_mut(request).cast::<bindings::ib_send_wr>();
@@ -376,7 +381,8 @@ impl SendQueue {
         self.requests.clear();
         self.sges.clear();
         match result {
-            Ok(()) => self.posted = self.next_chain(),
+            Ok(()) if signalled => self.posted = self.next_chain(),
+            Ok(()) => {}
             Err(_) => self.broken = true,
         }
         result

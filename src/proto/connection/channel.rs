@@ -12,7 +12,7 @@ use super::{
 use crate::{
     credits::{Credits, Refund},
     handshake::Agreement,
-    limits::{BACKLOG, MAPPED_UNDER_LOCK, SMALL_MTU},
+    limits::{BACKLOG, SMALL_MTU},
     options::Settings,
     storage::{Id, List, Queue, Slab, Slots},
     wire::Kind,
@@ -211,7 +211,7 @@ impl<F: ConnOps> Channel<F> {
             ops.post_recv().map_err(receiving)?;
         }
         if self.send_queue.has_staged() {
-            ops.post_send().map_err(Cause::of_post)?;
+            ops.post_send(self.send_queue.needs_signal()).map_err(Cause::of_post)?;
             self.send_queue.posted();
         }
         Ok(())
@@ -243,8 +243,8 @@ impl<F: ConnOps> Channel<F> {
                 transfer.groups = transfer.groups.saturating_sub(1);
                 let step = transfer.step;
                 // A source must not keep the reserve's scatterlist while it waits for the peer.
-                let small = transfer.message.as_mut().filter(|it| F::len(it) <= MAPPED_UNDER_LOCK);
-                if let (Step::Offered, Some(message)) = (step, small) {
+                let written = transfer.message.as_mut().filter(|_| transfer.slot.is_some());
+                if let (Step::Offered, Some(message)) = (step, written) {
                     ops.unmap(message);
                 }
                 self.step(ops, id, step, cx);

@@ -38,6 +38,7 @@ pub(super) struct Post<'a, F: ConnOps> {
     ops: &'a mut F,
     cx: &'a Context,
     group: Group,
+    may_be_unsignalled: bool,
 }
 
 impl<'a, F: ConnOps> Post<'a, F> {
@@ -47,8 +48,8 @@ impl<'a, F: ConnOps> Post<'a, F> {
         purpose: Purpose,
         cx: &'a Context,
     ) -> Self {
-        let group = Group { purpose, requests: 0, sends: false, ends_chain: false, since: cx.now };
-        Self { channel, ops, cx, group }
+        let group = Group { purpose, requests: 0, sends: 0, ends_chain: false, since: cx.now };
+        Self { channel, ops, cx, group, may_be_unsignalled: false }
     }
 
     /// The resources, and the transfer's message and key.
@@ -65,7 +66,9 @@ impl<'a, F: ConnOps> Post<'a, F> {
         Ok(transfer.cookie(id))
     }
 
-    pub(super) fn advance(self, id: Id, step: Step) -> Result<Progress, Cause> {
+    pub(super) fn advance(mut self, id: Id, step: Step) -> Result<Progress, Cause> {
+        // A request of ours is signalled: whether it has arrived decides if LNet may send it again.
+        self.may_be_unsignalled = matches!(step, Step::Accepting(_)) || self.parts().is_err();
         match step {
             Step::Queued(TransferKind::Immediate) => self.immediate(),
             Step::Queued(TransferKind::Put) => self.put_request(id),
@@ -118,6 +121,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
         let (ops, message, _) = self.parts()?;
         let mapped = ops.map(message, Role::Source);
         if mapped.is_err() || plan::wants_mr(|index| F::segment(message, index), max_sge) {
+            ops.unmap(message);
             return Ok(mapped.map(|()| None));
         }
         let (slot, to) = self.channel.landing.borrow(len).ok_or(Cause::INCONSISTENT)?;
@@ -344,7 +348,7 @@ impl<'a, F: ConnOps> Post<'a, F> {
             message.emit(buffer, ByteOrder::NATIVE, self.cx.checksum).ok_or(Cause::INCONSISTENT)?;
         self.ops.add_send_wr(len, key).map_err(Cause::of_post)?;
         self.count_request();
-        self.group.sends = true;
+        self.group.sends = 1;
         (self.channel.last_sent, self.channel.probe_at) = (self.cx.now, Instant::NEVER);
         self.channel.expects_traffic = !matches!(self.group.purpose, Purpose::Noop);
         self.finish().map(drop)
@@ -356,13 +360,18 @@ impl<'a, F: ConnOps> Post<'a, F> {
 
     /// Books the group. It is posted with whatever else is staged.
     fn finish(self) -> Result<(&'a mut Channel<F>, &'a mut F), Cause> {
-        let Self { channel, ops, group, .. } = self;
-        if let Purpose::Transfer(id) = group.purpose {
-            let transfer = channel.transfers.get_mut(id).ok_or(Cause::INCONSISTENT)?;
-            transfer.groups = transfer.groups.saturating_add(1);
-        }
+        let Self { channel, ops, group, may_be_unsignalled, .. } = self;
         let goes_alone = channel.send_queue.takes_next_alone();
-        channel.send_queue.add(group)?;
+        // A lone send names neither the message's pages nor its MR.
+        if may_be_unsignalled && group.requests == 1 && channel.send_queue.takes_unsignalled() {
+            channel.send_queue.add_unsignalled()?;
+        } else {
+            if let Purpose::Transfer(id) = group.purpose {
+                let transfer = channel.transfers.get_mut(id).ok_or(Cause::INCONSISTENT)?;
+                transfer.groups = transfer.groups.saturating_add(1);
+            }
+            channel.send_queue.add(group)?;
+        }
         if goes_alone {
             channel.post(ops)?;
         }

@@ -2,6 +2,8 @@
 
 //! What is on the send queue, and how much room that leaves.
 
+use core::mem;
+
 use crate::{
     budget::WHOLE_GROUP,
     storage::{Id, Queue},
@@ -22,8 +24,8 @@ pub(super) enum Purpose {
 pub(super) struct Group {
     pub(super) purpose: Purpose,
     pub(super) requests: u16,
-    /// Whether it uses a send buffer.
-    pub(super) sends: bool,
+    /// The send buffers that it uses.
+    pub(super) sends: u16,
     /// Whether its last request is signalled.
     pub(super) ends_chain: bool,
     pub(super) since: Instant,
@@ -33,6 +35,12 @@ pub(super) struct SendQueue<S: Storage> {
     /// Those that are posted and have not completed, and then those that are staged.
     groups: Queue<Group, S>,
     staged_requests: u16,
+    /// Whether a group is among those, so that the post must be signalled.
+    has_staged_group: bool,
+    /// Sends since the last group that are in none. The next group frees their room.
+    unsignalled: u16,
+    /// The most of those. The rest of the queue is enough for any message.
+    max_unsignalled: u16,
     /// How many are posted, and have not completed.
     chains: u16,
     /// Hardware frees a slot only when a completion after it has been polled.
@@ -51,6 +59,9 @@ impl<S: Storage> SendQueue<S> {
         Ok(Self {
             groups: Queue::with_capacity(sizes.requests().into(), node)?,
             staged_requests: 0,
+            has_staged_group: false,
+            unsignalled: 0,
+            max_unsignalled: sizes.sends / 2,
             chains: 0,
             free_requests: sizes.requests(),
             free_sends: sizes.sends,
@@ -58,9 +69,10 @@ impl<S: Storage> SendQueue<S> {
         })
     }
 
-    /// The send buffers and the slots that are free.
+    /// The send buffers and the slots that wait for no completion, for people to read.
     pub(super) fn free(&self) -> (u16, u16) {
-        (self.free_sends, self.free_requests)
+        let with_unsignalled = |free: u16| free.saturating_add(self.unsignalled);
+        (with_unsignalled(self.free_sends), with_unsignalled(self.free_requests))
     }
 
     pub(super) fn free_requests(&self) -> u16 {
@@ -77,6 +89,7 @@ impl<S: Storage> SendQueue<S> {
         QueueSizes::MAX_CHAIN.saturating_sub(self.staged_requests)
     }
 
+    /// Whether no completion is to come.
     pub(super) fn is_idle(&self) -> bool {
         self.groups.is_empty()
     }
@@ -92,22 +105,47 @@ impl<S: Storage> SendQueue<S> {
     }
 
     /// Books a group that has been staged.
-    pub(super) fn add(&mut self, group: Group) -> Result<(), Cause> {
-        let requests = self.free_requests.checked_sub(group.requests);
-        let sends = self.free_sends.checked_sub(group.sends.into());
-        (self.free_requests, self.free_sends) = requests.zip(sends).ok_or(Cause::INCONSISTENT)?;
-        self.staged_requests = self.staged_requests.saturating_add(group.requests);
+    pub(super) fn add(&mut self, mut group: Group) -> Result<(), Cause> {
+        self.take_room(group.requests, group.sends)?;
+        let earlier = mem::take(&mut self.unsignalled);
+        group.requests = group.requests.saturating_add(earlier);
+        group.sends = group.sends.saturating_add(earlier);
+        self.has_staged_group = true;
         self.groups.push(group).map_err(|_| Cause::INCONSISTENT)
+    }
+
+    pub(super) fn takes_unsignalled(&self) -> bool {
+        self.unsignalled < self.max_unsignalled
+    }
+
+    /// Books a staged send whose completion nothing waits for.
+    pub(super) fn add_unsignalled(&mut self) -> Result<(), Cause> {
+        self.unsignalled = self.unsignalled.saturating_add(1);
+        self.take_room(1, 1)
+    }
+
+    fn take_room(&mut self, requests: u16, sends: u16) -> Result<(), Cause> {
+        let free = self.free_requests.checked_sub(requests).zip(self.free_sends.checked_sub(sends));
+        (self.free_requests, self.free_sends) = free.ok_or(Cause::INCONSISTENT)?;
+        self.staged_requests = self.staged_requests.saturating_add(requests);
+        Ok(())
+    }
+
+    pub(super) fn needs_signal(&self) -> bool {
+        self.has_staged_group
     }
 
     pub(super) fn has_staged(&self) -> bool {
         self.staged_requests > 0
     }
 
-    /// All that was staged has been posted, as one chain.
+    /// All that was staged has been posted.
     pub(super) fn posted(&mut self) {
-        self.groups.last_mut().into_iter().for_each(|last| last.ends_chain = true);
-        (self.staged_requests, self.chains) = (0, self.chains.saturating_add(1));
+        self.staged_requests = 0;
+        if mem::take(&mut self.has_staged_group) {
+            self.groups.last_mut().into_iter().for_each(|last| last.ends_chain = true);
+            self.chains = self.chains.saturating_add(1);
+        }
     }
 
     /// Takes the oldest group, and frees its room. One whose post has failed never completes.
@@ -118,7 +156,7 @@ impl<S: Storage> SendQueue<S> {
             self.chains = fewer;
         }
         self.free_requests = self.free_requests.saturating_add(group.requests);
-        self.free_sends = self.free_sends.saturating_add(group.sends.into());
+        self.free_sends = self.free_sends.saturating_add(group.sends);
         Some(group)
     }
 }

@@ -228,6 +228,6 @@ impl ConnOps for Ops {
         fn add_write_wr(&mut self, message: &mut Mapping, from: SgOffset, to: RemoteBuf) -> Result<(), Errno>;
         fn send_buffer(&mut self) -> Result<&mut [u8], Errno>;
         fn add_send_wr(&mut self, len: usize, invalidates: Option<u32>) -> Result<(), Errno>;
-        fn post_send(&mut self) -> Result<(), Errno>;
+        fn post_send(&mut self, signalled: bool) -> Result<(), Errno>;
     }
 }

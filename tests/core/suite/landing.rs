@@ -11,7 +11,7 @@ use sim::{
     cluster::{Cluster, Fault, SECOND},
     pattern,
     raw::{field, kind::*, Encoder, FEATURES},
-    verbs::{Remote, Response},
+    verbs::{Queue, Remote, Response},
     Call, Config, End, Job, Layout, Pair, Profile, Script, A, B,
 };
 
@@ -72,6 +72,21 @@ fn write(script: &mut Script, features: &[u8], slot: u64, bytes: &[u8]) -> Respo
     let fragment = Fragment { address, len: bytes.len() as u32 };
     let to = RemoteBuf { key: field(features, 72, 4) as u32, fragment };
     script.end.queue_pair().borrow_mut().on_write(to, bytes)
+}
+
+#[test]
+fn answers_to_puts_are_signalled_only_when_half_of_the_send_buffers_wait() {
+    let (mut script, features) = lent();
+    let completions = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11].map(|tag| {
+        write(&mut script, &features, 0, &pattern(tag, LEN));
+        let rest = [&[7; 8][..], &script.encoder.word(0)].concat();
+        script.tell(script.encoder.request(PUT_REQ, Job::put(LEN).header(tag), &rest));
+        script.end.poll_all(Queue::Receive);
+        assert_eq!(script.hear_unacknowledged()[6], PUT_NAK);
+        assert_eq!(script.end.outcome(tag), received(LEN));
+        u8::from(script.end.poll(Queue::Send))
+    });
+    assert_eq!(completions, [0, 0, 0, 0, 1, 0, 0, 0, 0, 1]);
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub(crate) struct Chain {
 #[derive(Default)]
 pub(crate) struct SendAudit {
     staged: Chain,
+    /// The requests of that which are yet to be posted.
+    unposted: u32,
     posted: VecDeque<Chain>,
     completed: u64,
     requests: u32,
@@ -48,13 +50,16 @@ impl SendAudit {
         }
         self.staged.requests += 1;
         self.requests += 1;
-        require!(self.staged.requests <= QueueSizes::MAX_CHAIN.into(), "a chain was too long");
+        self.unposted += 1;
+        require!(self.unposted <= QueueSizes::MAX_CHAIN.into(), "a chain was too long");
         require!(self.requests < sizes.send_queue(), "a request took the slot kept for the drain");
     }
 
-    pub(crate) fn post(&mut self) {
-        require!(self.staged.requests > 0, "an empty chain was posted");
-        self.posted.push_back(std::mem::take(&mut self.staged));
+    pub(crate) fn post(&mut self, signalled: bool) {
+        require!(std::mem::take(&mut self.unposted) > 0, "an empty chain was posted");
+        if signalled {
+            self.posted.push_back(std::mem::take(&mut self.staged));
+        }
     }
 
     pub(crate) fn complete(&mut self) -> Chain {

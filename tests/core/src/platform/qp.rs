@@ -325,10 +325,10 @@ impl verbs::Qp<SimVerbs> for Qp {
         Some(pages)
     }
 
-    fn post_send(&mut self) -> Result {
+    fn post_send(&mut self, signalled: bool) -> Result {
         kernel::forbid_sleep_under_lock();
         self.platform().observed().posts[1] += 1;
-        self.audit.post();
+        self.audit.post(signalled);
         let count = self.staged.len();
         let result = (1..).zip(mem::take(&mut self.staged)).try_for_each(|(position, work)| {
             note!("#{}: posts {work}", self.name());
@@ -337,7 +337,8 @@ impl verbs::Qp<SimVerbs> for Qp {
             }
             self.platform().call(Call::Post)?;
             let verb = work.verb();
-            let result = self.queue_pair.borrow_mut().post_send(work, position == count);
+            let result =
+                self.queue_pair.borrow_mut().post_send(work, signalled && position == count);
             result.map_err(|errno| self.refused(verb.name(), errno))
         });
         self.id.touch();
