@@ -35,6 +35,8 @@ class Machine:
     """How a cluster's guests differ from the usual."""
 
     count_instructions: bool = False
+    # A TCG plugin. It is given the file `guestN.plugin` to share with the rig.
+    plugin: Path | None = None
     kernel_arguments: str = ""
     mebibytes: int = 1024
     # Two NUMA nodes. Node N has CPU N, and the Nth half of the memory.
@@ -78,6 +80,9 @@ def start_guest(number: int, size: int, driver: str, target: Target, machine: Ma
         f"-virtfs local,path={target.userland},mount_tag=root,{READ_ONLY}",
         "-virtfs local,path=jobs,mount_tag=jobs,security_model=none",
     ]
+    if machine.plugin:
+        plugin = os.path.relpath(machine.plugin, host.STATE)
+        options.append(f"-plugin {plugin},shared={name}.plugin")
     if machine.numa:
         # Linux warns if the cores of one socket are on different nodes.
         options.append("-smp sockets=2")

@@ -2,15 +2,18 @@
 
 import json
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import pytest
 
 import checks
-from rig.bench import chart, requests
+from rig import qemu
+from rig.bench import chart, host_instructions, instructions, profile, requests
 from rig.bench.plan import Case
 from rig.bench.results import Results
 from rig.guest import Guest
+from rig.spec import Spec
 
 
 @pytest.mark.lnet
@@ -30,6 +33,28 @@ def test_a_read_of_4k(
     results.add(requests.measure(guests, [case], 1))
     found = [results.mean(name, case) for name in ("requests", "trips", "registrations")]
     assert found == [work_requests, trips, registrations]
+
+
+@pytest.fixture
+def profiled(keeper: Any, specs: list[Spec]) -> list[Guest]:
+    machine = qemu.Machine(count_instructions=True, plugin=profile.plugin())
+    return list(keeper.provide(specs, machine).guests)
+
+
+@pytest.mark.lnet
+@pytest.mark.long
+@pytest.mark.roce
+def test_host_instructions_leave_out_the_provider(profiled: list[Guest], tmp_path: Path) -> None:
+    results, case = Results(), Case("rust", "ping", 1)
+    results.add(host_instructions.measure(tmp_path, profiled, [case], 1))
+    results.add(instructions.measure(profiled, [case], 1))
+    parts = [results.mean(f"{it}_instructions", case) or 0 for it in ("host", "device", "other")]
+    assert sum(parts) == pytest.approx(results.mean("instructions", case), rel=0.05)
+    lines = (tmp_path / "profiles/rust-ping-1x1.txt").read_text().splitlines()
+    accounts = {name: account for _, account, _, name in map(str.split, reversed(lines))}
+    # Soft-RoCE calls the first, and LNet the last.
+    names = "crc32_le", "rxe_post_send", "LNetPut", "ktime_get_seconds"
+    assert [accounts[name] for name in names] == ["device", "device", "host", "host"]
 
 
 def test_reports(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:

@@ -4,31 +4,45 @@ import argparse
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rig import RigError, cluster, command, host, qemu, target
-from rig.bench import backends, chart, instructions, memory, requests, simulated, throughput
+from rig.bench import (
+    backends,
+    chart,
+    host_instructions,
+    instructions,
+    memory,
+    profile,
+    requests,
+    simulated,
+    throughput,
+)
 from rig.bench.plan import BASE_OF, LOADED, PAIRS, ROWS, Case, Sample
 from rig.bench.results import Results
 from rig.guest import Guest
 
 BASE = os.environ.get("BASE")
-PASSES = ("throughput", "instructions", "requests", "memory", "scale", "delay")
+PASSES = ("throughput", "host", "instructions", "requests", "memory", "scale", "delay")
 DEPTHS = (8, 32)
 CONNECTIONS = (10, 100)
 SCALE_ROWS = ("ping", "write-4k")
 DELAY_MS = 20
+SMALL_KIBIBYTES = 16
 # The C driver needs this for 100 connections to the server and 100 to its own node.
 TIMED = qemu.Machine(mebibytes=2048)
 COUNTED = replace(TIMED, count_instructions=True)
 
 Measure = Callable[[Sequence[Guest], Sequence[Case], int], Iterator[Sample]]
+Pass = tuple[str, Measure, qemu.Machine, list[Case]]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("rig.bench", description="This driver beside the C driver.")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--concurrency", nargs="+", type=int, choices=(1, 8), default=[1, 8])
+    parser.add_argument("--connections", nargs="+", type=int, choices=(1, 10), default=[1, 10])
     parser.add_argument("--drivers", nargs="+", choices=PAIRS, default=list(PAIRS))
     parser.add_argument("--only", nargs="+", choices=(*PASSES, "backends"), default=PASSES)
     parser.add_argument("--repeats", type=int, default=3)
@@ -39,7 +53,9 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def passes(arguments: argparse.Namespace) -> Iterator[tuple[Measure, qemu.Machine, list[Case]]]:
+def passes(
+    arguments: argparse.Namespace,
+) -> Iterator[Pass]:
     pairs = list(dict.fromkeys(arguments.drivers))
     if BASE:
         pairs += [BASE_OF[pair] for pair in pairs if pair in BASE_OF]
@@ -59,22 +75,31 @@ def passes(arguments: argparse.Namespace) -> Iterator[tuple[Measure, qemu.Machin
     def chosen(name: str, cases: list[Case], at_scale: list[Case]) -> list[Case]:
         return cases * (name in arguments.only) + at_scale * ("scale" in arguments.only)
 
-    yield throughput.measure, TIMED, chosen("throughput", traffic, spread_out)
+    yield "throughput", throughput.measure, TIMED, chosen("throughput", traffic, spread_out)
     distant = [
         Case(pair, "read-4k", 1, delay_ms=DELAY_MS) for pair in pairs if pair != "rust-local"
     ]
-    yield throughput.measure, TIMED, chosen("delay", distant, [])
-    yield instructions.measure, COUNTED, chosen("instructions", traffic, spread_out)
-    yield requests.measure, TIMED, chosen("requests", traffic, [])
-    yield memory.measure, TIMED, chosen("memory", depths, many)
+    yield "delay", throughput.measure, TIMED, chosen("delay", distant, [])
+    if "host" in arguments.only:
+        shared = [
+            replace(case, connections=count if count > 1 else None)
+            for count in arguments.connections
+            for case in traffic
+            if count == 1 or ROWS[case.row or "ping"].kibibytes <= SMALL_KIBIBYTES
+        ]
+        measure = partial(host_instructions.measure, arguments.output)
+        yield "host instructions", measure, replace(COUNTED, plugin=profile.plugin()), shared
+    yield "instructions", instructions.measure, COUNTED, chosen("instructions", traffic, spread_out)
+    yield "requests", requests.measure, TIMED, chosen("requests", traffic, [])
+    yield "memory", memory.measure, TIMED, chosen("memory", depths, many)
     pings = [Case("rust", "ping", concurrency) for concurrency in arguments.concurrency]
-    yield backends.measure, COUNTED, chosen("backends", pings, [])
+    yield "back ends", backends.measure, COUNTED, chosen("backends", pings, [])
 
 
 def run(arguments: argparse.Namespace, results: Results) -> None:
-    for measure, machine, cases in passes(arguments):
+    for name, measure, machine, cases in passes(arguments):
         if cases:
-            print(f"Measuring {measure.__module__.split('.')[-1]}: {len(cases)} cases", flush=True)
+            print(f"Measuring {name}: {len(cases)} cases", flush=True)
             with cluster.temporary(["base" if BASE else "rust"] * 2, machine) as booted:
                 results.add(measure(booted.guests, cases, arguments.repeats))
     if "scale" in arguments.only:

@@ -23,8 +23,7 @@ def _cost(guests: Sequence[Guest], session: lst.Session, batch: lst.Batch) -> li
 
 def measure(guests: Sequence[Guest], cases: Sequence[Case], repeats: int) -> Iterator[Sample]:
     """Takes a short batch from a long one, which leaves out the cost of starting a batch."""
-    # Until its random numbers are seeded, the kernel hashes at each interrupt: 2% of a ping.
-    run_each(guests, "head -c 1 /dev/random >/dev/null")
+    run_each(guests, plan.SEED_RANDOM)
     for session, case in plan.sessions(guests, cases):
         short, long = session.add(case.work(0)), session.add(case.work(1))
         fixed = _cost(guests, session, short)

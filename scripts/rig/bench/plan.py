@@ -11,6 +11,8 @@ from rig.guest import Guest, run_each
 # Each look at the count of operations costs the client instructions and context switches.
 POLL_SECONDS = 0.5
 LOADED = 8
+# Until its random numbers are seeded, the kernel hashes at each interrupt: 2% of a ping.
+SEED_RANDOM = "head -c 1 /dev/random >/dev/null"
 
 
 @dataclass(frozen=True)

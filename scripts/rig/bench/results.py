@@ -11,6 +11,12 @@ from rig.bench.plan import BASE_OF, Case, Sample
 
 # A table's title, and the title and decimal places of each of its measures.
 TABLES = {
+    "Host instructions per operation, both ends": {
+        "host_instructions": ("All", 0),
+        "driver_instructions": ("In the driver", 0),
+        "lnet_instructions": ("In LNet and lst", 0),
+        "kernel_instructions": ("In the kernel, for those", 0),
+    },
     "Guest instructions per operation": {
         "client_instructions": ("Client", 0),
         "server_instructions": ("Server", 0),

@@ -1,0 +1,59 @@
+"""The instructions per operation that a node with an adapter would run too, and where they go."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rig import lst
+from rig.bench import plan
+from rig.bench.plan import Case, Sample
+from rig.bench.profile import DRIVER_MODULE, LNET_MODULES, Account, Function, Profile
+from rig.guest import Guest, run_each
+
+Counts = Counter[tuple[Account, Function]]
+
+
+def _cost(profiles: Sequence[Profile], session: lst.Session, batch: lst.Batch) -> Counts:
+    before = [profile.read() for profile in profiles]
+    plan.complete(session, batch)
+    return sum((it.read() - old for it, old in zip(profiles, before, strict=True)), Counts())
+
+
+def _part(account: Account, module: str) -> str:
+    if account != Account.HOST:
+        return account.name.lower()
+    return "driver" if module == DRIVER_MODULE else "lnet" if module in LNET_MODULES else "kernel"
+
+
+def _write(counts: Counts, operations: int, path: Path) -> None:
+    lines = (
+        f"{count / operations:9.0f} {account.name.lower():6} {module or 'vmlinux':13} {name}\n"
+        for (account, (module, name)), count in counts.most_common()
+        if count >= operations
+    )
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("".join(lines))
+
+
+def measure(
+    folder: Path, guests: Sequence[Guest], cases: Sequence[Case], repeats: int
+) -> Iterator[Sample]:
+    """Takes a short batch from a long one. Each case's last repeat is listed under `folder`."""
+    run_each(guests, plan.SEED_RANDOM)
+    profiled, profiles = None, []
+    for session, case in plan.sessions(guests, cases):
+        if profiled is not session:
+            profiled, profiles = session, list(map(Profile, guests))
+        short, long = session.add(case.work(0)), session.add(case.work(1))
+        fixed = _cost(profiles, session, short)
+        operations = long.work.count - short.work.count
+        for _ in range(repeats):
+            counts, parts = _cost(profiles, session, long), Counter[str]()
+            counts.subtract(fixed)
+            for (account, (module, _name)), count in counts.items():
+                parts[_part(account, module)] += count
+            parts["host"] = parts["driver"] + parts["lnet"] + parts["kernel"]
+            for part in sorted(parts):
+                yield f"{part}_instructions", case, parts[part] / operations
+        name = f"{case.drivers}-{case.row}-{case.concurrency}x{case.connections or 1}.txt"
+        _write(counts, operations, folder / "profiles" / name)
