@@ -87,10 +87,18 @@ impl<V: Verbs> DevResources<V> {
                 pd.device_name()
             );
         }
+        let wants_fmr = config::is_set::<U>(Opt::use_fmr_pool);
+        if wants_fmr && !pd.signals_local_requests() {
+            log::limited!(
+                Node,
+                Info,
+                "use_fmr_pool has no effect: a flush would stall the send queue of {}",
+                pd.device_name()
+            );
+        }
         config::report_max_sge::<U>(&pd.limits());
         let gaps = wants_gaps && pd.can_register_gaps();
-        let source =
-            Arc::new(MrSource { pd, gaps, cached: config::is_set::<U>(Opt::use_fmr_pool) })?;
+        let source = Arc::new(MrSource { pd, gaps, cached: wants_fmr })?;
         let mut cpts = Vec::with_capacity(U::cpts())?;
         for cpt in 0..U::cpts() {
             cpts.push(Pools::new(&source, U::node_of(cpt), scheduler)?)?;

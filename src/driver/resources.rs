@@ -106,7 +106,9 @@ impl<U: Ulp> ConnResources<U> {
         fmr: Option<FmrPolicy>,
         allows_landing: bool,
     ) -> Self {
-        let (reserve, areas) = (Reserve::EMPTY, allows_landing.then_some(0));
+        let signals = dev.pd().signals_local_requests();
+        let (fmr, areas) = (fmr.filter(|_| signals), (allows_landing && signals).then_some(0));
+        let reserve = Reserve::EMPTY;
         Self { id: None, qp: None, dev: Some(dev), peer, placement, fmr, reserve, areas }
     }
 

@@ -125,6 +125,9 @@ pub trait Pd<V: Verbs>: Resource + Sync {
     fn is_iwarp(&self) -> bool;
     /// Whether it sends a lone request at once, and leaves a chain to a thread.
     fn delays_chains(&self) -> bool;
+    /// Whether a chain may end in a registration or an invalidation, as those of landing areas and
+    /// of the FMR pool do.
+    fn signals_local_requests(&self) -> bool;
     /// From the RDMA core's cache.
     fn is_port_active(&self) -> bool;
     /// A free MR for any message, with or without `gaps`. Only a `cached` one can be

@@ -6,7 +6,7 @@ use core::{ffi::CStr, ptr::NonNull};
 
 use bindings::ffi::c_char;
 use proto::{DeviceLimits, MrSize};
-use sys::{prelude::*, Ref};
+use sys::{prelude::*, with_noio, Ref};
 
 use super::pointer::created;
 use crate::os::{DmaDevice, PAGE_SIZE};
@@ -185,6 +185,6 @@ impl Pd {
 impl Drop for Pd {
     fn drop(&mut self) {
         // SAFETY: By the invariant, nothing is left in it.
-        unsafe { bindings::c_ib_dealloc_pd(self.as_raw()) }
+        with_noio(|| unsafe { bindings::c_ib_dealloc_pd(self.as_raw()) })
     }
 }

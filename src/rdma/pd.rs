@@ -40,6 +40,10 @@ impl verbs::Pd<Linux> for Arc<Pd> {
         self.device().delays_chains()
     }
 
+    fn signals_local_requests(&self) -> bool {
+        !self.invalidates_in_post
+    }
+
     fn is_port_active(&self) -> bool {
         self.device().is_port_active()
     }

@@ -2,7 +2,7 @@
 
 //! What particular providers do differently.
 
-use proto::{limits::LANDING_SLOT, CmEvent, Errno, Health, MrSize};
+use proto::{limits::LANDING_SLOT, CmEvent, Errno, FmrPolicy, Health, MrSize};
 use sim::{
     cluster::{Cluster, Fault, Micros, SECOND},
     Call, Config, Job, Layout, Profile, MIB,
@@ -220,6 +220,23 @@ fn hfi1_closes_a_sink_without_a_completion() {
             trace.iter().filter(|line| line.ends_with("#0: a chain completes")).count(),
             completions
         );
+        cluster.finish();
+    }
+}
+
+#[test]
+fn hfi1_has_neither_landing_areas_nor_an_fmr_pool() {
+    let fmr = Some(FmrPolicy { size: 256, flush_trigger: 192, caches: false });
+    for (profile, has_them) in [(Profile::HFI1, false), (Profile::RXE, true)] {
+        let config = Config { profile, fmr, landing_areas: 1024, ..Config::depth(8) };
+        let mut cluster = cluster_of(&[config; 2]);
+        for len in [9000, 9000, 9000, MIB, MIB, MIB] {
+            assert_eq!(exchange(&mut cluster, 0, 1, Job::get(len)), received(len));
+            cluster.run_for(SECOND / 10);
+        }
+        assert_eq!(counter(&mut cluster, 0, "landings") > 0, has_them);
+        assert_eq!(pooled(&mut cluster, 1, "dirty_regions") > 0, has_them);
+        assert_eq!(log(&cluster, 0).contains("use_fmr_pool has no effect"), !has_them);
         cluster.finish();
     }
 }

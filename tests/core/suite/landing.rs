@@ -118,7 +118,7 @@ fn the_passive_side_answers_features_that_it_knows() {
 
 #[test]
 fn small_sinks_need_no_registration_unless_the_peer_would_invalidate_them() {
-    for profile in Profile::ALL {
+    for profile in Profile::ALL.into_iter().filter(|it| it.name != Profile::HFI1.name) {
         for (invites, lands, registrations) in
             [(true, true, 0), (false, false, 0), (true, false, 2)]
         {

@@ -14,7 +14,7 @@ use sys::{
 };
 
 use super::{cm, current, landing::LandingArea, qp, Platform};
-use crate::verbs::Segments;
+use crate::verbs::{Overtaking, Segments};
 
 /// The simulator's [`Verbs`].
 pub struct SimVerbs;
@@ -152,6 +152,10 @@ impl verbs::Pd<SimVerbs> for Pd {
 
     fn delays_chains(&self) -> bool {
         self.0.platform.nic.borrow().profile.delays_chains
+    }
+
+    fn signals_local_requests(&self) -> bool {
+        self.0.platform.nic.borrow().profile.invalidation != Overtaking::Always
     }
 
     fn alloc_landing_area(&self, node: NumaNode) -> Result<LandingArea> {

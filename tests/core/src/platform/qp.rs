@@ -23,7 +23,7 @@ use crate::{
     check::{verdicts, SendAudit},
     lustre::Summary,
     report::{flag, note, require},
-    verbs::{share, Capacity, Completion, Queue, QueuePair, Shared, Work},
+    verbs::{share, Capacity, Completion, Overtaking, Queue, QueuePair, Shared, Work},
 };
 
 /// Twice the real size, so that an overlong message reaches the peer's device.
@@ -330,6 +330,12 @@ impl verbs::Qp<SimVerbs> for Qp {
         self.platform().observed().posts[1] += 1;
         self.audit.post(signalled);
         let count = self.staged.len();
+        let is_local = matches!(self.staged.last(), Some(Work::Register(..) | Work::Invalidate(_)));
+        let in_post = self.platform().nic.borrow().profile.invalidation == Overtaking::Always;
+        require!(
+            !(signalled && is_local && in_post),
+            "a signalled registration or invalidation stalls the send queue"
+        );
         let result = (1..).zip(mem::take(&mut self.staged)).try_for_each(|(position, work)| {
             note!("#{}: posts {work}", self.name());
             if let Work::Send(message, _) = &work {
