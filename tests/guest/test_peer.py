@@ -151,7 +151,8 @@ def test_fault_34_deadlines(guests: list[Guest]) -> None:
         peer.output()
         (line,) = it.losses()
         expected = (
-            r"timed out after [56] s waiting for its PUT_ACK \(credits: 7 ours, 8 its, 0 owed\)"
+            rf"timed out after ({SHORT_TIMEOUT}|{SHORT_TIMEOUT + 1}) s waiting for its PUT_ACK"
+            r" \(credits: 7 ours, 8 its, 0 owed\)"
         )
         assert re.match(expected, line)
 
@@ -172,7 +173,7 @@ def test_connection_flood(guests: list[Guest]) -> None:
         it.disconnect()
         assert int(peer.output()) == 256
         checks.eventually(
-            "the seats are free",
+            "none is counted as accepted",
             lambda: driver.state(it.target, GENERATOR, "interfaces")[0]["accepted"] == "0",
         )
 
