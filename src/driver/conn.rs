@@ -19,11 +19,12 @@ use crate::{
     address::Address,
     admission::AcceptPermit,
     config,
+    detached::Detached,
     dev_resources::DevResources,
     handle::handle,
     heap::Heap,
     pool::Pool,
-    resources::{ConnResources, Detached},
+    resources::ConnResources,
     ulp::{Placement, Ulp},
     verbs::{CmId, Pd, Qp, Resource, Verbs},
 };
@@ -107,7 +108,7 @@ pub(crate) struct State<N: ConnOwner> {
     pub(crate) in_use: bool,
     /// Its queues, while they drain.
     pub(crate) stopped: Option<<VerbsOf<N> as Verbs>::Queues>,
-    /// For `release_work`: what to drop, and by when; and whether to replace the peer's connections.
+    /// For `release_work`: what to drop, and since when; and whether to replace the peer's connections.
     pub(crate) detached: Option<(Detached<VerbsOf<N>>, Instant)>,
     pub(crate) tops_up: bool,
 }

@@ -16,7 +16,6 @@ use crate::{
     close_report::CloseReport,
     config,
     conn::{Conn, ConnOwner, VerbsOf},
-    conn_release::DISCONNECT_LIMIT,
     errno::{errno, error},
     ulp::{Module, Ulp},
     verbs::{CmId, ConnHandler, ConnectRequest, LockedId, Mapping, Pd, Qp, Queues, Verbs},
@@ -189,7 +188,7 @@ impl<N: ConnOwner> Conn<N> {
         });
         self.queue_abort();
         detached.finish_fmr_flush();
-        self.state.lock().detached = Some((detached, config::now().after(DISCONNECT_LIMIT)));
+        self.state.lock().detached = Some((detached, config::now()));
         self.queue_release();
     }
 

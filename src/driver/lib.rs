@@ -36,6 +36,8 @@ mod pool;
 
 mod address;
 mod admission;
+mod detached;
+mod reserve;
 mod resources;
 
 mod close_report;
@@ -56,10 +58,11 @@ mod listener;
 
 pub use conn::Arrival;
 pub use counter::Counter;
+pub use detached::Detached;
 pub use dev_list::{Driver, DriverInner, StartedNi};
 pub use dev_resources::DevResources;
 pub use errno::{errno, error};
 pub use heap::Heap;
 pub use ni::{Ni, NiInner, Route, Rx, Upcalls};
-pub use resources::{ConnResources, Detached};
+pub use resources::ConnResources;
 pub use ulp::{Module, Placement, Ulp};

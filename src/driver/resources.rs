@@ -15,71 +15,19 @@ use proto::{
 use sys::{log, prelude::*, Linked, NumaNode};
 
 use crate::{
-    address::Address,
     counter::Counter,
+    detached::Detached,
     dev_resources::{DevResources, Pools},
     errno::errno,
     fmr::FmrPool,
     heap::Heap,
+    reserve::Reserve,
     ulp::{Module, Placement, Ulp},
     verbs::{Mapping, Mr, Pd, Qp, Verbs},
 };
 
 type MrOf<U> = <<U as Ulp>::Verbs as Verbs>::Mr;
 type QpOf<U> = <<U as Ulp>::Verbs as Verbs>::Qp;
-
-/// What lets a connection finish a transfer each way when nothing can be allocated.
-///
-/// A source gives back what it took without the peer's help, and can do without an MR, so one MR
-/// serves both. It needs a table of its own, because a sink keeps one until the peer acts.
-struct Reserve<V: Verbs> {
-    mr: Option<Linked<V::Mr>>,
-    source_table: Option<Linked<V::SgTable>>,
-    sink_table: Option<Linked<V::SgTable>>,
-}
-
-impl<V: Verbs> Reserve<V> {
-    const EMPTY: Self = Self { mr: None, source_table: None, sink_table: None };
-
-    fn table(&mut self, role: Role) -> &mut Option<Linked<V::SgTable>> {
-        match role {
-            Role::Source => &mut self.source_table,
-            Role::Sink => &mut self.sink_table,
-        }
-    }
-}
-
-/// What a closed connection had on its device. Dropping it sleeps.
-pub struct Detached<V: Verbs> {
-    _destroyed: Option<V::Destroyed>,
-    _id: Option<V::CmId>,
-    _reserve: Reserve<V>,
-    dev: Option<Arc<DevResources<V>>>,
-    cpt: usize,
-    /// The landing areas in `_destroyed`. They count against the limit until this is dropped.
-    areas: u32,
-}
-
-impl<V: Verbs> Drop for Detached<V> {
-    fn drop(&mut self) {
-        self.dev.iter().for_each(|dev| dev.areas_ended(self.areas));
-    }
-}
-
-impl<V: Verbs> Detached<V> {
-    /// Whether `address` still has the device.
-    pub(crate) fn is_on(&self, address: &Address<V>) -> bool {
-        self.dev.as_ref().is_some_and(|dev| address.has_resources(dev))
-    }
-
-    /// Destroys the MRs that a flush of the FMR pool has yet to invalidate, since there may be no
-    /// connection left to do that. Sleeps.
-    pub(crate) fn finish_fmr_flush(&self) {
-        if let Some(pools) = self.dev.as_ref().and_then(|dev| dev.cpts.get(self.cpt)) {
-            while pools.fmr.take_due().is_some() {}
-        }
-    }
-}
 
 /// The [`ConnOps`] of the driver's connections.
 pub struct ConnResources<U: Ulp> {

@@ -179,7 +179,7 @@ fn the_peer_hears_of_a_close_although_the_first_dreq_is_lost() {
 
 #[test]
 fn an_id_waits_for_a_silent_peer_ten_seconds_unless_its_ni_or_its_device_goes() {
-    for (fault, seconds) in [(Fault::ReadState, 9), (Fault::Restart, 0), (Fault::RemoveDevice, 0)] {
+    for (fault, seconds) in [(Fault::ReadState, 9), (Fault::Restart, 2), (Fault::RemoveDevice, 0)] {
         let mut cluster = connected();
         cluster.inject(1, Fault::Cut, 100 * SECOND);
         cluster.inject(0, Fault::Disconnect, 0);

@@ -79,3 +79,17 @@ fn and_a_peer_that_was_disconnected_stays_so() {
     cluster.inject(1, Fault::Disconnect, 0);
     assert_eq!(counts_after(&mut cluster, 100), [0; 2]);
 }
+
+#[test]
+fn a_node_that_stops_tells_more_connections_than_the_cm_takes_at_once() {
+    let mut config = Config::depth(8);
+    config.settings.conns_per_peer = 100;
+    let mut cluster = Cluster::new(0, &[(); 4].map(|()| Software::Rust(config)));
+    for client in 1..4 {
+        exchange(&mut cluster, client, 0, Job::immediate(8));
+    }
+    assert_eq!(counts_after(&mut cluster, 10), [300, 100]);
+    cluster.inject(0, Fault::Restart, 100 * SECOND);
+    cluster.run_for(10 * SECOND);
+    assert_eq!([0, 1, 2, 3].map(|node| cluster.connections(node)), [0; 4]);
+}

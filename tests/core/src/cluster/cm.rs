@@ -18,6 +18,9 @@ const REJECT_CONSUMER: i32 = 28;
 
 /// How long a lost packet takes to be sent again.
 const RESEND: Micros = 4 * SECOND;
+/// So many DREQs can be outstanding. The others wait, and are cancelled if their id is destroyed.
+const OUTSTANDING: Micros = 128;
+const DISCONNECT_TIME: Micros = SECOND / 200;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {
@@ -44,8 +47,8 @@ pub(crate) enum Packet {
     Reject(i32, Vec<u8>),
     Disconnect,
     DisconnectReply,
-    /// The timer for sending a DREQ again.
-    DisconnectLost,
+    /// The time to send a DREQ that was lost, or had to wait.
+    DisconnectDue,
 }
 
 impl Packet {
@@ -58,7 +61,7 @@ impl Packet {
             Self::Ready => CmEvent::Established(&[]),
             Self::Reject(reason, data) => CmEvent::Rejected(*reason, data),
             Self::Disconnect | Self::DisconnectReply => CmEvent::Disconnected,
-            Self::DisconnectLost => unreachable!("the driver does not hear of it"),
+            Self::DisconnectDue => unreachable!("the driver does not hear of it"),
         })
     }
 }
@@ -155,10 +158,13 @@ impl Net {
             return;
         }
         self.sockets[id].state = State::Disconnecting;
-        if self.machines[self.sockets[id].node].loses_disconnect {
-            self.schedule(RESEND, Event::Packet(id, Packet::DisconnectLost));
-        } else {
-            self.tell_far(id, Packet::Disconnect);
+        let machine = &mut self.machines[self.sockets[id].node];
+        machine.disconnects_until = machine.disconnects_until.max(self.now) + DISCONNECT_TIME;
+        let backlog = machine.disconnects_until - self.now;
+        let lost = Micros::from(machine.loses_disconnect) * RESEND;
+        match backlog.saturating_sub(OUTSTANDING * DISCONNECT_TIME) + lost {
+            0 => self.tell_far(id, Packet::Disconnect),
+            delay => self.schedule(delay, Event::Packet(id, Packet::DisconnectDue)),
         }
     }
 
@@ -210,7 +216,7 @@ impl Net {
             }
             (Packet::Disconnect, Accepted | Connected | Disconnecting)
             | (Packet::DisconnectReply, Disconnecting) => Ended,
-            (Packet::DisconnectLost, Disconnecting) => {
+            (Packet::DisconnectDue, Disconnecting) => {
                 self.tell_far(id, Packet::Disconnect);
                 return None;
             }

@@ -85,6 +85,8 @@ pub(super) struct Machine {
     pub(super) cut_until: Micros,
     pub(super) loses_ready: bool,
     pub(super) loses_disconnect: bool,
+    /// When the CM will be done with the DREQs that it has been given.
+    pub(super) disconnects_until: Micros,
     /// Whether a fault excuses the failure of its traffic.
     pub(super) disturbed: bool,
     /// When it was asked for a connection.
@@ -129,6 +131,7 @@ impl Net {
             cut_until: 0,
             loses_ready: false,
             loses_disconnect: false,
+            disconnects_until: 0,
             disturbed: false,
             calls: Vec::new(),
             has_turn: false,

@@ -14,7 +14,7 @@ use sys::{
 };
 
 use super::{cm, current, landing::LandingArea, qp, Platform};
-use crate::verbs::{Overtaking, Segments};
+use crate::verbs::Segments;
 
 /// The simulator's [`Verbs`].
 pub struct SimVerbs;
@@ -155,7 +155,7 @@ impl verbs::Pd<SimVerbs> for Pd {
     }
 
     fn signals_local_requests(&self) -> bool {
-        self.0.platform.nic.borrow().profile.invalidation != Overtaking::Always
+        !self.0.platform.nic.borrow().profile.invalidates_in_post()
     }
 
     fn alloc_landing_area(&self, node: NumaNode) -> Result<LandingArea> {

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     report::require,
-    verbs::{Nic, Overtaking, Segments, Work},
+    verbs::{Nic, Segments, Work},
     Layout, Message,
 };
 
@@ -217,7 +217,7 @@ impl verbs::Mapping<SimVerbs> for Mapping {
     }
 
     fn invalidate_at_once(&mut self, qp: &mut Qp) -> Result<bool> {
-        if qp.platform().nic.borrow().profile.invalidation != Overtaking::Always {
+        if !qp.platform().nic.borrow().profile.invalidates_in_post() {
             return Ok(false);
         }
         let key = self.mr().key();

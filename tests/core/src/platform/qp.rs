@@ -23,7 +23,7 @@ use crate::{
     check::{verdicts, SendAudit},
     lustre::Summary,
     report::{flag, note, require},
-    verbs::{share, Capacity, Completion, Overtaking, Queue, QueuePair, Shared, Work},
+    verbs::{share, Capacity, Completion, Queue, QueuePair, Shared, Work},
 };
 
 /// Twice the real size, so that an overlong message reaches the peer's device.
@@ -331,7 +331,7 @@ impl verbs::Qp<SimVerbs> for Qp {
         self.audit.post(signalled);
         let count = self.staged.len();
         let is_local = matches!(self.staged.last(), Some(Work::Register(..) | Work::Invalidate(_)));
-        let in_post = self.platform().nic.borrow().profile.invalidation == Overtaking::Always;
+        let in_post = self.platform().nic.borrow().profile.invalidates_in_post();
         require!(
             !(signalled && is_local && in_post),
             "a signalled registration or invalidation stalls the send queue"

@@ -81,6 +81,11 @@ const fn limits(requests: u32, completions: u32, max_sge: u32) -> DeviceLimits {
 }
 
 impl Profile {
+    /// Whether an invalidation runs inside the post, as on hfi1.
+    pub fn invalidates_in_post(&self) -> bool {
+        self.invalidation == Overtaking::Always
+    }
+
     /// Refuses all that any other does. Tests set its limits as they need.
     pub const STRICT: Self = Self {
         name: "strict",
