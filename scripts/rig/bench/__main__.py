@@ -11,10 +11,12 @@ from rig import RigError, cluster, command, host, qemu, target
 from rig.bench import (
     backends,
     chart,
+    files,
     host_instructions,
     instructions,
     memory,
     profile,
+    reconnect,
     requests,
     simulated,
     throughput,
@@ -22,9 +24,11 @@ from rig.bench import (
 from rig.bench.plan import BASE_OF, LOADED, PAIRS, ROWS, Case, Sample
 from rig.bench.results import Results
 from rig.guest import Guest
+from rig.spec import Spec
 
 BASE = os.environ.get("BASE")
 PASSES = ("throughput", "host", "instructions", "requests", "memory", "scale", "delay")
+ON_REQUEST = ("backends", "reconnect", "files")
 DEPTHS = (8, 32)
 CONNECTIONS = (10, 100)
 SCALE_ROWS = ("ping", "write-4k")
@@ -32,6 +36,7 @@ DELAY_MS = 20
 SMALL_KIBIBYTES = 16
 # The C driver needs this for 100 connections to the server and 100 to its own node.
 TIMED = qemu.Machine(mebibytes=2048)
+LARGE = qemu.Machine(mebibytes=4096)
 COUNTED = replace(TIMED, count_instructions=True)
 
 Measure = Callable[[Sequence[Guest], Sequence[Case], int], Iterator[Sample]]
@@ -44,13 +49,17 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--concurrency", nargs="+", type=int, choices=(1, 8), default=[1, 8])
     parser.add_argument("--connections", nargs="+", type=int, choices=(1, 10), default=[1, 10])
     parser.add_argument("--drivers", nargs="+", choices=PAIRS, default=list(PAIRS))
-    parser.add_argument("--only", nargs="+", choices=(*PASSES, "backends"), default=PASSES)
+    parser.add_argument("--only", nargs="+", choices=PASSES + ON_REQUEST, default=PASSES)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--output", type=Path, default=host.BUILD / "bench", metavar="FOLDER")
     arguments = parser.parse_args()
     if arguments.repeats < 2:
         parser.error("a spread needs at least 2 repeats")
     return arguments
+
+
+def _profiled() -> qemu.Machine:
+    return replace(COUNTED, plugin=profile.plugin())
 
 
 def passes(
@@ -80,6 +89,7 @@ def passes(
         Case(pair, "read-4k", 1, delay_ms=DELAY_MS) for pair in pairs if pair != "rust-local"
     ]
     yield "delay", throughput.measure, TIMED, chosen("delay", distant, [])
+    on_host = partial(host_instructions.measure, arguments.output)
     if "host" in arguments.only:
         shared = [
             replace(case, connections=count if count > 1 else None)
@@ -87,20 +97,37 @@ def passes(
             for case in traffic
             if count == 1 or ROWS[case.row or "ping"].kibibytes <= SMALL_KIBIBYTES
         ]
-        measure = partial(host_instructions.measure, arguments.output)
-        yield "host instructions", measure, replace(COUNTED, plugin=profile.plugin()), shared
+        yield "host instructions", on_host, _profiled(), shared
     yield "instructions", instructions.measure, COUNTED, chosen("instructions", traffic, spread_out)
     yield "requests", requests.measure, TIMED, chosen("requests", traffic, [])
     yield "memory", memory.measure, TIMED, chosen("memory", depths, many)
     pings = [Case("rust", "ping", concurrency) for concurrency in arguments.concurrency]
     yield "back ends", backends.measure, COUNTED, chosen("backends", pings, [])
+    plain = [Case(pair) for pair in pairs if pair in PAIRS and not PAIRS[pair].options]
+    yield "reconnecting", reconnect.measure, LARGE, chosen("reconnect", plain, [])
+    if "files" in arguments.only:
+        mounted = [
+            replace(case, row=row, concurrency=concurrency)
+            for case in plain
+            for row in files.ROWS
+            for concurrency in arguments.concurrency
+        ]
+        yield "requests of files", partial(requests.measure, traffic=files.traffic), TIMED, mounted
+        yield (
+            "host instructions of files",
+            partial(on_host, traffic=files.traffic),
+            _profiled(),
+            mounted,
+        )
 
 
 def run(arguments: argparse.Namespace, results: Results) -> None:
     for name, measure, machine, cases in passes(arguments):
         if cases:
             print(f"Measuring {name}: {len(cases)} cases", flush=True)
-            with cluster.temporary(["base" if BASE else "rust"] * 2, machine) as booted:
+            spec = Spec.parse("base" if BASE else "rust")
+            spec = replace(spec, file_system=cases[0].row in files.ROWS)
+            with cluster.temporary([spec] * 2, machine) as booted:
                 results.add(measure(booted.guests, cases, arguments.repeats))
     if "scale" in arguments.only:
         results.add(simulated.measure(arguments.repeats))

@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rig import lst
 from rig.bench import plan
-from rig.bench.plan import Case, Sample
+from rig.bench.plan import Case, Load, Sample, Traffic
 from rig.bench.profile import DRIVER_MODULE, LNET_MODULES, Account, Function, Profile
 from rig.guest import Guest, run_each
 
 Counts = Counter[tuple[Account, Function]]
 
 
-def _cost(profiles: Sequence[Profile], session: lst.Session, batch: lst.Batch) -> Counts:
+def _cost(profiles: Sequence[Profile], load: Load) -> Counts:
     before = [profile.read() for profile in profiles]
-    plan.complete(session, batch)
+    load.complete()
     return sum((it.read() - old for it, old in zip(profiles, before, strict=True)), Counts())
 
 
@@ -36,19 +35,23 @@ def _write(counts: Counts, operations: int, path: Path) -> None:
 
 
 def measure(
-    folder: Path, guests: Sequence[Guest], cases: Sequence[Case], repeats: int
+    folder: Path,
+    guests: Sequence[Guest],
+    cases: Sequence[Case],
+    repeats: int,
+    traffic: Traffic = plan.traffic,
 ) -> Iterator[Sample]:
     """Takes a short batch from a long one. Each case's last repeat is listed under `folder`."""
     run_each(guests, plan.SEED_RANDOM)
     profiled, profiles = None, []
-    for session, case in plan.sessions(guests, cases):
-        if profiled is not session:
-            profiled, profiles = session, list(map(Profile, guests))
-        short, long = session.add(case.work(0)), session.add(case.work(1))
-        fixed = _cost(profiles, session, short)
-        operations = long.work.count - short.work.count
+    for case, prepare in traffic(guests, cases):
+        if profiled != case.network:
+            profiled, profiles = case.network, list(map(Profile, guests))
+        short, long = prepare(0), prepare(1)
+        fixed = _cost(profiles, short)
+        operations = long.count - short.count
         for _ in range(repeats):
-            counts, parts = _cost(profiles, session, long), Counter[str]()
+            counts, parts = _cost(profiles, long), Counter[str]()
             counts.subtract(fixed)
             for (account, (module, _name)), count in counts.items():
                 parts[_part(account, module)] += count

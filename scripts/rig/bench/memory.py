@@ -23,7 +23,6 @@ KIB_IN_USE = """
         END { print kib }' /proc/meminfo /proc/zoneinfo
 """
 DEFAULT_DEPTH = 8
-UNLOAD = "lnetctl net del --net o2ib\nrmmod ko2iblnd"
 
 Use = Callable[[Sequence[Guest], Case], None]
 
@@ -34,7 +33,7 @@ def _kibibytes(guests: Sequence[Guest], case: Case, *uses: Use) -> float:
     for use in uses:
         use(guests, case)
     before = run_each(guests, KIB_IN_USE)
-    run_each(guests, UNLOAD)
+    run_each(guests, plan.UNLOAD)
     after = run_each(guests, KIB_IN_USE)
     driver.finish(guests)
     return statistics.mean(int(held) - int(left) for held, left in zip(before, after, strict=True))

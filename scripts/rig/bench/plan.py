@@ -1,9 +1,10 @@
 """What the bench runs, between which drivers, and what it finds."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from rig import RigError, driver, lnet, lst
 from rig.guest import Guest, run_each
@@ -13,6 +14,8 @@ POLL_SECONDS = 0.5
 LOADED = 8
 # Until its random numbers are seeded, the kernel hashes at each interrupt: 2% of a ping.
 SEED_RANDOM = "head -c 1 /dev/random >/dev/null"
+COUNT_CONNECTIONS = "rdma resource show qp | grep -c 'type RC state RTS'"
+UNLOAD = "lnetctl net del --net o2ib\nrmmod ko2iblnd"
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,20 @@ class Case:
 Sample = tuple[str, Case, float]
 
 
+@dataclass(frozen=True)
+class Load:
+    """So many operations, which can be run again and again."""
+
+    count: int
+    complete: Callable[[], object]
+
+
+# Takes a share of the case's operations. With 0, the load is little more than its start.
+Prepare = Callable[[float], Load]
+# Gives each case once its drivers are connected.
+Traffic = Callable[[Sequence[Guest], Sequence[Case]], Iterator[tuple[Case, Prepare]]]
+
+
 def start_network(guests: Sequence[Guest], case: Case) -> None:
     pair = (PAIRS | BASES | BACKENDS)[case.drivers]
     options = {"peer_credits": case.depth, "conns_per_peer": case.connections}
@@ -102,7 +119,7 @@ def connect(client: Guest, server: Guest, case: Case) -> None:
     if not lnet.ping(client, server.nid):
         raise RigError(f"{case}: the server does not answer")
     server.run(f"""
-        until [ $(rdma resource show qp | grep -c 'type RC state RTS') = {wanted} ]; do
+        until [ $({COUNT_CONNECTIONS}) = {wanted} ]; do
             sleep 0.5
         done
     """)
@@ -133,6 +150,16 @@ def sessions(guests: Sequence[Guest], cases: Sequence[Case]) -> Iterator[tuple[l
     for network in dict.fromkeys(case.network for case in cases):
         with _session(guests, network) as session:
             yield from ((session, case) for case in cases if case.network == network)
+
+
+def _prepare(session: lst.Session, case: Case, share: float) -> Load:
+    batch = session.add(case.work(share))
+    return Load(batch.work.count, partial(complete, session, batch))
+
+
+def traffic(guests: Sequence[Guest], cases: Sequence[Case]) -> Iterator[tuple[Case, Prepare]]:
+    """That of `lst`."""
+    return ((case, partial(_prepare, session, case)) for session, case in sessions(guests, cases))
 
 
 def complete(session: lst.Session, batch: lst.Batch) -> None:

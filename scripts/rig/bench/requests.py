@@ -4,9 +4,8 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rig import lst
 from rig.bench import plan
-from rig.bench.plan import Case, Sample
+from rig.bench.plan import Case, Load, Sample, Traffic
 from rig.guest import Guest, run_each
 from rig.probes import Event, Probes
 
@@ -81,11 +80,9 @@ def _closing_waits(events: Sequence[Event]) -> Iterator[float]:
             yield event.seconds - starts.pop(values["id"])
 
 
-def _observe(
-    guests: Sequence[Guest], session: lst.Session, batch: lst.Batch
-) -> tuple[Counter[str], list[float]]:
+def _observe(guests: Sequence[Guest], load: Load) -> tuple[Counter[str], list[float]]:
     run_each(guests, PROBES.start_text())
-    plan.complete(session, batch)
+    load.complete()
     counts: Counter[str] = Counter()
     waits: list[float] = []
     for events in map(PROBES.events, guests):
@@ -94,17 +91,19 @@ def _observe(
     return counts, waits
 
 
-def measure(guests: Sequence[Guest], cases: Sequence[Case], _repeats: int) -> Iterator[Sample]:
+def measure(
+    guests: Sequence[Guest], cases: Sequence[Case], _repeats: int, traffic: Traffic = plan.traffic
+) -> Iterator[Sample]:
     """Takes a short batch from a long one. The counts hardly vary, so each is taken once."""
-    for session, case in plan.sessions(guests, cases):
-        short, long = session.add(case.work(0)), session.add(case.work(SHARE))
+    for case, prepare in traffic(guests, cases):
+        short, long = prepare(0), prepare(SHARE)
         # A new region needs no invalidation, so a first batch can cost less than the next.
-        plan.complete(session, short)
-        fixed, _ = _observe(guests, session, short)
-        counts, waits = _observe(guests, session, long)
+        short.complete()
+        fixed, _ = _observe(guests, short)
+        counts, waits = _observe(guests, long)
         for name in MEASURES:
-            yield name, case, (counts[name] - fixed[name]) / (long.work.count - short.work.count)
-        yield "noops", case, counts["noops"] / long.work.count
+            yield name, case, (counts[name] - fixed[name]) / (long.count - short.count)
+        yield "noops", case, counts["noops"] / long.count
         if waits:
             yield "sink_closing_us", case, statistics.median(waits) * 1e6
     run_each(guests, PROBES.stop_text())

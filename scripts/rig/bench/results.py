@@ -55,6 +55,10 @@ TABLES = {
         "connection_idle_kib": ("Idle connection", 0),
         "connection_peak_kib": ("Connection at peak", 0),
     },
+    "After the server restarts": {
+        "reconnect_seconds": ("Seconds until all are back", 1),
+        "reconnect_peak_mib": ("Server's MiB at peak", 0),
+    },
     "In the simulator": {
         "nanoseconds_per_operation": ("ns per operation", 0),
         "events_per_operation": ("Events", 2),
