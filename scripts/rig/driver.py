@@ -58,10 +58,13 @@ def connections(guest: Guest, module: str, peer: Guest) -> list[dict[str, str]]:
 
 
 def queue_pairs(guest: Guest, peer: Guest) -> set[int]:
-    """The connections to a peer as the RDMA core sees them, so for any driver."""
+    """The connections to a peer as the RDMA core sees them, so for any driver.
+
+    Each is the index of its id, since siw gives a new QP the number of the last.
+    """
     lines = guest.run("rdma resource show cm_id").splitlines()
     to_peer = "\n".join(line for line in lines if f"dst-addr {peer.address}:" in line)
-    return set(map(int, re.findall(r"lqpn (\d+)", to_peer)))
+    return set(map(int, re.findall(r"cm-idn (\d+) .*lqpn", to_peer)))
 
 
 def counters(guest: Guest, module: str) -> dict[str, int]:
@@ -106,6 +109,14 @@ def check_leaks(guests: Sequence[Guest]) -> None:
     for guest, job in [(guest, guest.start(scan)) for guest in guests]:
         if report := job.output(600):
             raise RigError(f"guest {guest.number}: memory has leaked:\n{report[:6000]}")
+
+
+def check_logs(guests: Sequence[Guest]) -> list[str]:
+    """Checks and returns each guest's lines since the last call."""
+    logs = run_each(guests, "dmesg --read-clear")
+    for guest, log in zip(guests, logs, strict=True):
+        check_log(guest, log)
+    return logs
 
 
 def check_log(guest: Guest, log: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rig import RigError
-from rig.guest import Guest, run_each
+from rig.guest import DEFAULT_TIMEOUT, Guest, run_each
 
 POLL_SECONDS = 0.05
 ENVIRONMENT = "export LST_SESSION=1"
@@ -136,17 +136,17 @@ class Session:
         if outcome != Outcome(sum(work.count for work in works), errors=0):
             raise RigError(f"{works} gave {outcome}; {self.client.console_tail()}")
 
-    def end(self) -> None:
+    def end(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         # lnet_selftest can deadlock if a session ends while one of its batches is running.
         stops = "".join(f"lst stop --force {batch.name}\n" for batch in self.unfinished)
-        self._run(f"{stops}lst end_session")
+        self._run(f"{stops}lst end_session", timeout)
 
     def _name(self, work: Work) -> Batch:
         self.batches += 1
         return Batch(f"batch{self.batches}", work)
 
-    def _run(self, text: str) -> str:
-        return self.client.run(f"{ENVIRONMENT}\n{text}")
+    def _run(self, text: str, timeout: float = DEFAULT_TIMEOUT) -> str:
+        return self.client.run(f"{ENVIRONMENT}\n{text}", timeout)
 
 
 @contextmanager

@@ -24,6 +24,14 @@ SHORT_TIMEOUT = 20 if host.DEBUG_KERNEL else 5
 DEVICE, SECOND_DEVICE = (f"{host.PROVIDER}{number}" for number in (0, 1))
 ADD_DEVICE = f"rdma link add {DEVICE} type {host.PROVIDER} netdev eth0"
 ADD_SECOND_DEVICE = f"rdma link add {SECOND_DEVICE} type {host.PROVIDER} netdev eth1"
+REPLACE_DEVICE = f"rdma link delete {DEVICE}; {ADD_DEVICE}"
+# Soft-RoCE's management queue pair dies for good if it sends while the link is down.
+FLAP_LINK = f"""
+    ip link set eth0 down
+    sleep 1
+    ip link set eth0 up
+    if [[ $(rdma resource show qp) == *"GSI state ERR"* ]]; then {REPLACE_DEVICE}; fi
+"""
 RPC_TIMEOUT = "/sys/module/lnet_selftest/parameters/rpc_timeout"
 TRACE = "/sys/kernel/tracing/instances/driver"
 MIB_EACH_WAY = [lst.Work(operation, "1M") for operation in ("read", "write")]

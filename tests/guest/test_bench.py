@@ -26,6 +26,7 @@ from rig.spec import Spec
         checks.long("c", 14, 3, 4),
     ],
 )
+@pytest.mark.roce
 def test_a_read_of_4k(
     guests: list[Guest], pair_name: str, work_requests: int, trips: int, registrations: int
 ) -> None:

@@ -116,7 +116,7 @@ def test_state_and_tracepoints(guests: list[Guest]) -> None:
     assert only("connections", "credits", "reply_slots", "free_requests") == ["8", "8", "32"]
     assert only("pools", "address", "failing") == [client.address, "0"]
     assert doctor.status(client) == []
-    (qp,) = driver.queue_pairs(client, server)
+    (qp,) = map(int, re.findall(r"lqpn (\d+)", client.run("rdma resource show cm_id")))
     client.run(f"echo disconnect >{CONTROL}")
     checks.eventually("it is forgotten", lambda: not driver.state(client, GENERATOR, "peers"))
     checks.eventually("its MR is idle", lambda: only("pools", "idle_regions") == ["1"])

@@ -143,7 +143,7 @@ def test_a_live_node(pair: list[Guest]) -> None:
 
     metrics = doctor.metrics(ours)
     local = f'local="{ours.nid}"'
-    assert metrics[f'o2ib_link_up{{{local},device="rxe0"}}'] == 1
+    assert metrics[f'o2ib_link_up{{{local},device="{checks.DEVICE}"}}'] == 1
     assert metrics[f'o2ib_peers{{{local},state="connected"}}'] == 1
     assert metrics["o2ib_lnet_sent_messages_total"] > 0
     assert metrics["o2ib_lnet_received_bytes_total"] > 0

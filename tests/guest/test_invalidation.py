@@ -36,6 +36,7 @@ def test_both_ends_must_want_it(guests: list[Guest], options: tuple[str, str]) -
         assert (own + remote, remote > 0) == (TRANSFERS, agreed)
 
 
+@pytest.mark.roce
 def test_only_the_expected_key_counts(guests: list[Guest]) -> None:
     with stage(guests) as it:
         checks.start_tracing(it.target)
@@ -49,6 +50,7 @@ def test_only_the_expected_key_counts(guests: list[Guest]) -> None:
 
 @pytest.mark.lnet
 @checks.one_pair_in_ci("rust-c")
+@pytest.mark.roce
 def test_only_a_rust_peer_is_sent_an_invalidation(pair: list[Guest]) -> None:
     agreed = checks.ours(pair) == pair
     for guest in pair:

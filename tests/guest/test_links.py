@@ -102,6 +102,7 @@ def test_fault_32_failover_follows_the_address(pair: list[Guest]) -> None:
             }
 
 
+@pytest.mark.roce
 def test_failover_follows_a_bond(guests: list[Guest]) -> None:
     """Soft-RoCE cannot receive through a bond's slave, so this moves no data."""
     guest = guests[0]

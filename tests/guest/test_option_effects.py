@@ -7,7 +7,7 @@ import pytest
 import capture
 import checks
 from capture import Request
-from rig import driver, generator, lnet, lst
+from rig import driver, generator, host, lnet, lst
 from rig.driver import GENERATOR, LND
 from rig.guest import Guest, run_each
 
@@ -27,6 +27,7 @@ def disconnect(client: Guest, server: Guest) -> None:
 
 @pytest.mark.lnet
 @RUST_C
+@pytest.mark.roce
 def test_options_on_the_wire(pair: list[Guest]) -> None:
     client, server = pair
     ours = "service=900 cksum=1 retry_count=3 rnr_retry_count=4 ib_mtu=1024 tos=106 wrq_sge=1"
@@ -75,6 +76,7 @@ def test_checksums_privileged_ports_and_timeout(pair: list[Guest]) -> None:
 
 @pytest.mark.lnet
 @RUST_RUST
+@pytest.mark.roce
 def test_high_water_mark(pair: list[Guest]) -> None:
     """The server drops what it gets, so only NOOPs can return the client's credits."""
     client, server = pair
@@ -100,7 +102,7 @@ def test_per_network_values_and_clamps(pair: list[Guest]) -> None:
     for text in (
         "peer_credits=300 is out of range; using 255",
         "peer_credits_hiw=3 is out of range; using 127",
-        "wrq_sge=99 is out of range; using 32",
+        f"wrq_sge=99 is out of range; using {32 if host.PROVIDER == 'rxe' else 6}",
         "nscheds=3 has no effect",
     ):
         assert len(driver.log_lines(client, text)) == 1, text

@@ -8,7 +8,7 @@ import pytest
 import checks
 import doctor
 from checks import MIB, SHORT_TIMEOUT
-from rig import driver, generator
+from rig import driver, generator, host
 from rig.driver import GENERATOR
 from rig.generator import Work
 from rig.guest import Guest
@@ -27,6 +27,7 @@ def move_a_mebibyte(it: Stage, scenario: str, number: int = 0) -> dict[str, str]
     return connection
 
 
+@pytest.mark.roce
 def test_fault_05_late_write_is_refused(guests: list[Guest]) -> None:
     with stage(guests) as it:
         it.play("late-write")
@@ -67,7 +68,8 @@ def test_fault_14_bad_handshakes(guests: list[Guest]) -> None:
         assert it.state("peers") == []
 
         peer = it.listen("bad-answers")
-        for error in ("rejected", "declined", "protocol"):
+        # iWARP does not pad a short rejection.
+        for error in ("rejected" if host.PROVIDER == "rxe" else "declined", "declined", "protocol"):
             assert not it.ping()
             assert [each["last_error"] for each in it.state("peers")] == [error]
         peer.output()
@@ -106,6 +108,7 @@ def test_fault_19_high_water_mark_scales(guests: list[Guest]) -> None:
         it.play("one-way-traffic", 4)
 
 
+@pytest.mark.roce
 def test_fault_20_receiver_not_ready(guests: list[Guest]) -> None:
     with stage(guests, "rnr_retry_count=0") as it:
         it.play("bursts")
@@ -157,6 +160,7 @@ def test_fault_34_deadlines(guests: list[Guest]) -> None:
         assert re.match(expected, line)
 
 
+@pytest.mark.roce
 def test_connection_flood(guests: list[Guest]) -> None:
     with stage(guests) as it:
         began = time.monotonic()

@@ -13,7 +13,7 @@ import doctor
 from rig import host, lnet, lst
 from rig.guest import Guest, run_each
 
-pytestmark = [pytest.mark.lnet, pytest.mark.roce]
+pytestmark = pytest.mark.lnet
 
 REPORT = "/tmp/report.json"
 PROGRESS = "/tmp/progress"
@@ -79,17 +79,18 @@ def assert_passed(run: Run, guest: Guest, cases: int) -> None:
     assert (node["driver"], node["kernel"]) == (guest.driver, guest.kernel.release)
     assert node["lustre"].startswith(str(guest.target.lustre_version))
     assert [(each["device"], each["used"], each["mtu"]) for each in node["adapters"]] == [
-        ("rxe0", True, 9000)
+        (checks.DEVICE, True, 9000)
     ]
     assert node["options"]["ko2iblnd.peer_credits"] == node["options"]["net.peer_credits"]
     risen = {(each["source"], each["name"]) for each in report["counters"] if each["change"] > 0}
-    assert {("LNet", "recv_length"), ("rxe0 port 1", "sent_pkts")} <= risen
+    assert ("LNet", "recv_length") in risen
+    assert (("rxe0 port 1", "sent_pkts") in risen) == (host.PROVIDER == "rxe")
     assert (("ko2iblnd", "registrations") in risen) == (guest.driver == "rust")
     assert_masked(run, guest)
 
 
 def assert_masked(run: Run, guest: Guest) -> None:
-    name, guid = guest.run("uname -n; cat /sys/class/infiniband/rxe0/node_guid").split()
+    name, guid = guest.run(f"uname -n; cat /sys/class/infiniband/{checks.DEVICE}/node_guid").split()
     for secret in ("192.0.2.", "198.51.100.", name, guid):
         assert secret not in json.dumps(run.report) + run.text
 

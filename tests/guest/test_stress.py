@@ -16,7 +16,6 @@ pytestmark = pytest.mark.debug
 
 RUST_RUST = pytest.mark.parametrize("drivers", ["rust-rust"])
 HOUR = 3600
-REPLACE_DEVICE = f"rdma link delete {checks.DEVICE}; {checks.ADD_DEVICE}"
 ALLOCATORS = ("/sys/kernel/debug/failslab", "/sys/kernel/debug/fail_page_alloc")
 
 
@@ -124,22 +123,15 @@ def test_fault_23_peer_restarts_under_load(guests: list[Guest]) -> None:
 def test_fault_31_device_removals(guests: list[Guest]) -> None:
     with generator_load(*guests):
         for guest in guests:
-            repeat(guest, GENERATOR, 10, REPLACE_DEVICE)
+            repeat(guest, GENERATOR, 10, checks.REPLACE_DEVICE)
 
 
 @pytest.mark.lnet
 @RUST_RUST
 def test_fault_30_link_flaps(pair: list[Guest]) -> None:
-    # Soft-RoCE's management queue pair dies for good if it sends while the link is down.
-    flap = f"""
-        ip link set eth0 down
-        sleep 1
-        ip link set eth0 up
-        if [[ $(rdma resource show qp) == *"GSI state ERR"* ]]; then {REPLACE_DEVICE}; fi
-    """
     with lst_load(*pair):
         for guest in pair:
-            repeat(guest, LND, 5, flap)
+            repeat(guest, LND, 5, checks.FLAP_LINK)
             assert len(driver.log_lines(guest, f"{LND}: the link of {guest.address} is down")) >= 5
 
 
