@@ -23,6 +23,13 @@ test-siw:
 	@PROVIDER=siw scripts/buildroot run python3 -m pytest -v tests/guest \
 		-m 'not long and not debug and not other_kernels' $(ARGS)
 
+test-stress:
+	@KO2IBLND_DEBUG=1 scripts/buildroot run python3 -m pytest -sv tests/guest -m 'long and debug' $(ARGS)
+
+test-suites:
+	@scripts/buildroot io-tools
+	@scripts/buildroot run python3 -m pytest -sv tests/suites $(ARGS)
+
 test-fs:
 	@scripts/buildroot io-tools
 	@scripts/buildroot run python3 -m pytest -v tests/fs $(ARGS)
@@ -84,7 +91,7 @@ test:
 	@scripts/test
 
 test-long:
-	@python3 -m pytest -v tests/guest -m long $(ARGS)
+	@python3 -m pytest -v tests/guest -m 'long and not debug' $(ARGS)
 
 test-matrix:
 	@$(python) -m rig.matrix $(ARGS)
@@ -130,6 +137,6 @@ mutants:
 clean:
 	rm -rf $(filter-out build/cluster,$(wildcard build/*)) target *.ko
 
-.PHONY: $(tasks) test-debug test-siw test-fs fuzz mutants clean
+.PHONY: $(tasks) test-debug test-siw test-stress test-suites test-fs fuzz mutants clean
 
 include scripts/packaging.mk

@@ -97,10 +97,7 @@ class Site:
 
     def check_logs(self) -> list[str]:
         """Returns each guest's lines since the last call."""
-        logs = run_each(self.guests, "dmesg --read-clear")
-        for guest, log in zip(self.guests, logs, strict=True):
-            driver.check_log(guest, log)
-        return logs
+        return driver.check_logs(self.guests)
 
     def shut_down(self) -> None:
         """The targets stay mounted: they have nothing to save."""

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fs import suites
 from fs.site import Site
+from rig import suites
 
 CASES = """
     23c 23d 27b 34d 34f 41 44A 49 61a 61b 77a 119a 119b 119c 119m 119p 131a 131b 131c 131d 131e
@@ -13,6 +13,6 @@ CASES = """
 
 @pytest.mark.parametrize("layout", ["direct:rust-rust"])
 def test_sanity(site: Site) -> None:
-    output = suites.run(site.client, site.server, "sanity.sh", CASES, do_setup="false")
-    print(output)
-    assert suites.verdicts(output) == dict.fromkeys(CASES, "PASS")
+    suites.run(site.guests, "sanity.sh", CASES, do_setup="false")
+    print(suites.log().read_text(errors="replace"))
+    assert suites.verdicts() == dict.fromkeys(CASES, "PASS")
