@@ -85,10 +85,14 @@ class Guest:
         """The name and kernel stack of each task that is in uninterruptible sleep."""
         return self.run(BLOCKED_TASKS, 20)
 
+    @property
+    def console(self) -> Path:
+        """All that the guest has printed, which outlasts it."""
+        return host.STATE / f"{self.name}.log"
+
     def console_tail(self) -> str:
-        log = host.STATE / f"{self.name}.log"
-        lines = log.read_text(errors="replace").splitlines()[-30:]
-        return "\n".join([f"the end of {log}:", *lines])
+        lines = self.console.read_text(errors="replace").splitlines()[-30:]
+        return "\n".join([f"the end of {self.console}:", *lines])
 
 
 def run_each(guests: Iterable[Guest], text: str | Callable[[Guest], str]) -> list[str]:

@@ -16,8 +16,14 @@ PROGRAMS = (
     "awk basename bash cat cut date dirname getconf grep head hostname kmod ls rm sed sh sort"
     " tail tee touch tr uname wc xargs"
 )
-# The first saves starting a program. The guests have no udev.
-FUNCTIONS = 'which() { type -P "$@"; }; udevadm() { :; }; export -f which udevadm'
+# The first saves starting a program. The guests have no udev. `lst.sh` ignores $PDSH.
+FUNCTIONS = """
+    which() { command -v "$@"; }
+    udevadm() { :; }
+    pdsh() { remote-shell "${@: -2}"; }
+    ssh() { pdsh "$@" | cut -d' ' -f2-; }
+    export -f which udevadm pdsh ssh
+"""
 
 
 def log() -> Path:
@@ -52,6 +58,7 @@ def run(guests: Sequence[Guest], script: str, cases: Sequence[str], **settings: 
     settings |= {name: remotes[min(at, last)].name for at, name in enumerate(REMOTE_NODES)} | {
         "LUSTRE": HOME,
         "PDSH": "remote-shell",
+        "LSTSH": f"{lustre}/../lustre-iokit/lst-survey/lst.sh",
         "NETTYPE": "o2ib",
         "FSTYPE": "wbcfs",
         "MGSNID": remotes[0].nid,

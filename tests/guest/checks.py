@@ -155,6 +155,11 @@ def assert_lst_is_clean(client: Guest, server: Guest) -> None:
         assert driver.queue_pairs(client, server) == connection
 
 
+def assert_no_wrong_bytes(log: str) -> None:
+    """`lst` counts lost RPCs as errors too, but logs wrong bytes."""
+    assert not re.search("Bad data|corrupted", log), log
+
+
 def assert_agreed(
     module: str, dialler: Guest, listener: Guest, *, depth: int, frags: int, readers: list[Guest]
 ) -> None:

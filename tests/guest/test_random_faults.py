@@ -1,7 +1,6 @@
 """An hour of mixed traffic on the debug kernel, with a random fault every few seconds."""
 
 import random
-import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -66,7 +65,7 @@ def await_traffic(guests: Sequence[Guest]) -> None:
 
 def check_logs(guests: Sequence[Guest]) -> None:
     for log in driver.check_logs(guests):
-        assert not re.search("Bad data|corrupted", log), log
+        checks.assert_no_wrong_bytes(log)
 
 
 def inject(name: str, guest: Guest, peer: Guest) -> None:

@@ -46,9 +46,8 @@ def lst_load(client: Guest, server: Guest) -> Iterator[None]:
     # The load that follows is heavier.
     run_each([client, server], f"echo 50 >/sys/module/{LND}/parameters/timeout")
     checks.assert_lst_is_clean(client, server)
-    # Lost RPCs count as errors too. Wrong bytes are logged.
     for guest in (client, server):
-        assert not re.search("Bad data|corrupted", guest.run("dmesg"))
+        checks.assert_no_wrong_bytes(guest.run("dmesg"))
     driver.unload([client, server])
     driver.check_leaks([client, server])
 

@@ -30,7 +30,7 @@ def require(name: str, script: str, cases: list[str], nodes: int, **settings: st
         finally:
             shutil.copy(suites.log(), host.BUILD / f"{script}-{name}.log")
     assert suites.verdicts() == dict.fromkeys(cases, "PASS")
-    logs = [(host.STATE / f"{it.name}.log").read_text(errors="replace") for it in booted.guests]
+    logs = [guest.console.read_text(errors="replace") for guest in booted.guests]
     assert ("Using FastReg" in logs[0]) == (name == "c"), "the wrong driver ran"
     for guest, log in zip(booted.guests, logs, strict=True):
         driver.check_log(guest, log)
