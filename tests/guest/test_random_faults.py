@@ -43,8 +43,11 @@ FAULTS = {
     "fail-mapping": "lctl set_param fail_loc=0x8000f201",
     "pause": "",
 }
-# When a push loses its ACK, LNet can hold its configuration mutex until the response times out.
+# When a push loses its ACK, LNet holds back that peer's messages, and can hold its configuration
+# mutex, until the response times out.
 PATIENCE = 600
+# The console runs no batch on a node that has once failed to answer, until that answers a ping.
+REVIVE = "lst ping --group client &>/dev/null || true"
 FAULTS_PER_ROUND = 20
 # The kernel's own use drifts by 2 MiB within minutes. Smaller leaks are for kmemleak to find.
 DRIFT_KIB = 6144
@@ -86,13 +89,13 @@ def endure(pair: Sequence[Guest], chance: random.Random, rounds: Iterable[list[s
     """Leaves the driver loaded, with no network."""
     client, server = pair
     run_each(pair, lnet.LNETCTL_UP)
-    lst.load(pair)
-    run_each(pair, f"echo 10 >{checks.RPC_TIMEOUT}")
+    lst.load(pair, "session_timeout=7200")
+    run_each(pair, f"echo 10 >{checks.RPC_TIMEOUT}\nlnetctl set transaction_timeout 45")
     session = lst.Session(client, server)
     session.unfinished += map(session.add, TRAFFIC)
     again = " ".join(f"lst run {batch.name} &>/dev/null &" for batch in session.unfinished)
     faults, began = Counter[str](), time.monotonic()
-    with checks.repeating(client, f"{lst.ENVIRONMENT}\n{again}\nwait\nsleep 4"):
+    with checks.repeating(client, f"{lst.ENVIRONMENT}\n{again}\nwait\n{REVIVE}\nsleep 4"):
         await_traffic(pair)
         for names in rounds:
             for name in names:
