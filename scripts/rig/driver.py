@@ -57,7 +57,7 @@ def connections(guest: Guest, module: str, peer: Guest) -> list[dict[str, str]]:
     return [found for found in state(guest, module, "connections") if found["peer"] == peer.nid]
 
 
-def queue_pairs(guest: Guest, peer: Guest) -> set[int]:
+def connection_ids(guest: Guest, peer: Guest) -> set[int]:
     """The connections to a peer as the RDMA core sees them, so for any driver.
 
     Each is the index of its id, since siw gives a new QP the number of the last.

@@ -127,7 +127,8 @@ def within_short_timeout() -> Iterator[None]:
 def await_disconnected(first: Guest, second: Guest) -> None:
     eventually(
         "both ends close the connection",
-        lambda: not driver.queue_pairs(first, second) and not driver.queue_pairs(second, first),
+        lambda: not driver.connection_ids(first, second)
+        and not driver.connection_ids(second, first),
     )
 
 
@@ -149,10 +150,10 @@ def assert_lst_is_clean(client: Guest, server: Guest) -> None:
     run_each([client, server], f"echo 64 >{RPC_TIMEOUT}")
     eventually("the peer answers", lambda: lnet.ping(client, server.nid))
     with lst.session(client, server) as session:
-        connection = driver.queue_pairs(client, server)
+        connection = driver.connection_ids(client, server)
         # More at once than before the fault, to reach every region that was in use.
         session.verify(*(lst.Work(operation, "256k", 16) for operation in ("read", "write")))
-        assert driver.queue_pairs(client, server) == connection
+        assert driver.connection_ids(client, server) == connection
 
 
 def assert_no_wrong_bytes(log: str) -> None:

@@ -85,6 +85,6 @@ def stage(guests: list[Guest], options: str = "") -> Iterator[Stage]:
     bystander.output()
     made = Stage(peer, target)
     yield made
-    checks.eventually("no connection is left", lambda: not driver.queue_pairs(target, peer))
+    checks.eventually("no connection is left", lambda: not driver.connection_ids(target, peer))
     made.assert_bystander_is_served()
     peer.run(f"echo down >{CONTROL}\nip address del {alias}")

@@ -98,7 +98,7 @@ def assert_timeout_closes(guest: Guest, peer: Guest) -> None:
     request = generator.start(guest, peer.address, Work("get", 65536))
     assert not generator.collect(request, PROMPTLY)[0].succeeded
     checks.eventually("it has timed out", lambda: checks.last_error(guest) == "timeout", PROMPTLY)
-    checks.eventually("it has closed", lambda: not driver.queue_pairs(guest, peer), PROMPTLY)
+    checks.eventually("it has closed", lambda: not driver.connection_ids(guest, peer), PROMPTLY)
 
 
 @contextmanager

@@ -68,8 +68,8 @@ def test_the_peer_hears_of_a_close_although_the_first_dreq_is_lost(guests: list[
         sleep 1
         tc qdisc change dev eth0 root netem loss 0%
     """)
-    assert driver.queue_pairs(server, client)
-    checks.eventually("it closes", lambda: not driver.queue_pairs(server, client), 15)
+    assert driver.connection_ids(server, client)
+    checks.eventually("it closes", lambda: not driver.connection_ids(server, client), 15)
     driver.unload(guests)
     client.run("tc qdisc del dev eth0 root")
 

@@ -49,9 +49,9 @@ def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
     guest, peer = start(guests, f"{SHORT} remote_invalidation=0 wrq_sge=1")
     for request in ("invalidate", "register", "write", "send", "receive"):
         assert_recovers(guest, peer)
-        before = driver.queue_pairs(guest, peer)
+        before = driver.connection_ids(guest, peer)
         run_until_it_fails(guest, peer, f"post-{request}", skip=3)
-        assert before - driver.queue_pairs(guest, peer)
+        assert before - driver.connection_ids(guest, peer)
         assert last_error(guest) == "local"
     assert_recovers(guest, peer)
     checks.assert_regions_sound(guest, GENERATOR)
@@ -60,7 +60,7 @@ def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
 def test_fault_04_failed_mapping_fails_one_message(guests: list[Guest]) -> None:
     guest, peer = start(guests)
     generator.verify(guest, peer, *BOTH_WAYS)
-    connection = driver.queue_pairs(guest, peer)
+    connection = driver.connection_ids(guest, peer)
     # The connection tries once more where its caller has failed.
     guest.run(faults.arming("map", skip=9, period=10))
     generator.verify(guest, peer, Work("get", 65536, 30))
@@ -69,7 +69,7 @@ def test_fault_04_failed_mapping_fails_one_message(guests: list[Guest]) -> None:
     outcomes = generator.collect(generator.start(guest, peer.address, *[Work("get", 65536)] * 3))
     assert [(each.ops, each.errors) for each in outcomes] == [(0, 1)] * 3
     assert_recovers(guest, peer)
-    assert driver.queue_pairs(guest, peer) == connection
+    assert driver.connection_ids(guest, peer) == connection
     assert driver.counters(guest, GENERATOR)["regions_open"] == 0
     checks.assert_logged(guest, GENERATOR, "failed: this node could not map or copy it (EIO)")
 
@@ -110,11 +110,11 @@ def test_a_neighbour_event_leaves_a_connection_up(guests: list[Guest]) -> None:
 def test_a_lost_connection_is_replaced(guests: list[Guest]) -> None:
     guest, peer = start(guests, "conns_per_peer=4")
     generator.verify(guest, peer, Work("ping"))
-    checks.eventually("all are up", lambda: len(driver.queue_pairs(guest, peer)) == 4)
-    before = driver.queue_pairs(guest, peer)
+    checks.eventually("all are up", lambda: len(driver.connection_ids(guest, peer)) == 4)
+    before = driver.connection_ids(guest, peer)
     run_until_it_fails(guest, peer, "post-send")
-    checks.eventually("there is another", lambda: driver.queue_pairs(guest, peer) - before)
-    assert len(driver.queue_pairs(guest, peer)) == 4
+    checks.eventually("there is another", lambda: driver.connection_ids(guest, peer) - before)
+    assert len(driver.connection_ids(guest, peer)) == 4
 
 
 def test_fault_09_merged_dma_entries(guests: list[Guest]) -> None:
@@ -218,9 +218,9 @@ def test_fault_27_odd_completions(guests: list[Guest]) -> None:
         ("arm", "GENERAL_ERR"),
     ):
         assert_recovers(guest, peer)
-        before = driver.queue_pairs(guest, peer)
+        before = driver.connection_ids(guest, peer)
         run_until_it_fails(guest, peer, point, skip=5)
-        assert before - driver.queue_pairs(guest, peer), point
+        assert before - driver.connection_ids(guest, peer), point
         assert last_error(guest) == error, point
     assert_recovers(guest, peer)
 

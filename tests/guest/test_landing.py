@@ -61,14 +61,14 @@ def test_an_idle_node_has_no_region_open(guests: list[Guest]) -> None:
         checks.watch_regions(guest)
     generator.up(guests)
     open_areas(guests)
-    connection = driver.queue_pairs(*guests)
+    connection = driver.connection_ids(*guests)
     checks.eventually("the areas are closed", lambda: areas(guests) == [0, 0], 45)
     for guest in guests:
         history = checks.assert_regions_sound(guest, GENERATOR)
         assert not history or history.open == set()
     open_areas(guests)
     generator.verify(guests[0], guests[1], *SMALL)
-    assert driver.queue_pairs(*guests) == connection
+    assert driver.connection_ids(*guests) == connection
 
 
 @pytest.mark.long

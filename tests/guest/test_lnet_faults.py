@@ -44,10 +44,12 @@ def test_disconnect_under_load(cluster: Cluster, pair: list[Guest]) -> None:
     lst.load(pair)
     session = checks.start_endless_lst(client, server)
 
-    old = driver.queue_pairs(closer, other)
+    old = driver.connection_ids(closer, other)
     assert old
     closer.run(f"lctl --net o2ib disconnect {other.nid}")
-    checks.eventually("the connection closes", lambda: not old & driver.queue_pairs(closer, other))
+    checks.eventually(
+        "the connection closes", lambda: not old & driver.connection_ids(closer, other)
+    )
     session.end()
 
     restart_c(cluster, pair)
@@ -108,7 +110,7 @@ def test_fault_21_both_ends_dial_at_once(cluster: Cluster, pair: list[Guest]) ->
             assert ping.wait(60).status == 0 or is_old_c(ping.guest)
         run_each(pair, "tc qdisc del dev eth0 root")
         assert all(lnet.ping(one, other.nid) for one, other in ways)
-        assert 1 <= len(driver.queue_pairs(*pair)) <= 2 * each
+        assert 1 <= len(driver.connection_ids(*pair)) <= 2 * each
         unload(cluster, pair)
 
 
@@ -123,16 +125,16 @@ def test_fault_23_peer_restarts(cluster: Cluster, pair: list[Guest], rounds: int
         pinger, f"{checks.brief_ping(pinger, restarter.nid)} >/dev/null 2>&1 || true"
     ):
         for _ in range(rounds):
-            checks.eventually("pings arrive", lambda: driver.queue_pairs(restarter, pinger))
+            checks.eventually("pings arrive", lambda: driver.connection_ids(restarter, pinger))
             restarter.run(f"lnetctl lnet unconfigure\nrmmod {LND}\n{lnet.LNETCTL_UP}")
     checks.eventually("the peer answers", lambda: lnet.ping(pinger, restarter.nid))
     # C of 2.15 keeps some, so only what the restarter has can be judged.
     checks.eventually(
         "the old connections are gone",
-        lambda: 1 <= len(driver.queue_pairs(restarter, pinger)) <= 2
+        lambda: 1 <= len(driver.connection_ids(restarter, pinger)) <= 2
         if is_old_c(pinger)
-        else len(driver.queue_pairs(pinger, restarter))
-        == len(driver.queue_pairs(restarter, pinger)),
+        else len(driver.connection_ids(pinger, restarter))
+        == len(driver.connection_ids(restarter, pinger)),
     )
     unload(cluster, pair)
 

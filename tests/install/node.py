@@ -23,7 +23,7 @@ UNSHARE = ("unshare", "--map-root-user", "--mount", "--net")
 ENTER = """
     mount() { busybox mount "$@"; }
     layer() {
-        mount -t overlay -o userxattr,lowerdir=$1,upperdir=$NODE/$2,workdir=$NODE/work/$2 overlay $1
+        mount -t overlay -o userxattr,lowerdir=$1,upperdir=$NODE/$2,workdir=$NODE/.tmp/$2 overlay $1
     }
     [[ $HEADERS == /usr/* ]] || layer $HEADERS headers
     layer /usr usr
@@ -136,7 +136,7 @@ def temporary() -> Iterator[Node]:
     node = Node(WORK / "node")
     remove(node.folder)
     for name in ("usr", "var", "headers", "modules", "home"):
-        (node.folder / "work" / name).mkdir(parents=True)
+        (node.folder / ".tmp" / name).mkdir(parents=True)
         (node.folder / name).mkdir()
     shutil.copytree("/etc", node.folder / "etc", symlinks=True)
     try:

@@ -14,7 +14,7 @@ POLL_SECONDS = 0.5
 LOADED = 8
 # Until its random numbers are seeded, the kernel hashes at each interrupt: 2% of a ping.
 SEED_RANDOM = "head -c 1 /dev/random >/dev/null"
-COUNT_CONNECTIONS = "rdma resource show qp | grep -c 'type RC state RTS'"
+PATIENCE = 600
 UNLOAD = "lnetctl net del --net o2ib\nrmmod ko2iblnd"
 
 
@@ -113,16 +113,16 @@ def start_network(guests: Sequence[Guest], case: Case) -> None:
     lnet.up(guests, " ".join([pair.options, *words]).strip())
 
 
+def await_connections(guest: Guest, wanted: int) -> None:
+    count = "rdma resource show qp | grep -c 'type RC state RTS'"
+    guest.run(f"until [ $({count}) = {wanted} ]; do sleep 1; done", PATIENCE)
+
+
 def connect(client: Guest, server: Guest, case: Case) -> None:
     """One end dials, so that the number of connections is known."""
-    wanted = case.connections or 1
     if not lnet.ping(client, server.nid):
         raise RigError(f"{case}: the server does not answer")
-    server.run(f"""
-        until [ $({COUNT_CONNECTIONS}) = {wanted} ]; do
-            sleep 0.5
-        done
-    """)
+    await_connections(server, case.connections or 1)
 
 
 @contextmanager

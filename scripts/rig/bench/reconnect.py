@@ -4,12 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rig import RigError, driver, lnet
-from rig.bench.plan import COUNT_CONNECTIONS, PAIRS, Case, Sample
+from rig import driver, lnet
+from rig.bench.plan import PAIRS, PATIENCE, Case, Sample, await_connections
 from rig.guest import Guest, run_each
 
 ADDRESSES, CONNECTIONS = 20, 1000
-PATIENCE = 600
 ALIASES = {f"eth0:{n}": f"192.0.2.{100 + n}" for n in range(ADDRESSES)}
 STOP = f"lnetctl lnet unconfigure\nrmmod {driver.LND}"
 # Prints the KiB available at the start, and then each new low. It forks nothing.
@@ -22,14 +21,6 @@ WATCH_MEMORY = """
     done
     rm /run/stop
 """
-
-
-def _await_count(guest: Guest, wanted: int) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while (found := int(guest.run(f"{COUNT_CONNECTIONS} || true", PATIENCE))) != wanted:
-        if time.monotonic() > deadline:
-            raise RigError(f"guest {guest.number} has {found} connections, not {wanted}")
-        time.sleep(1)
 
 
 def _round(client: Guest, server: Guest) -> tuple[float, float]:
@@ -48,12 +39,12 @@ def _round(client: Guest, server: Guest) -> tuple[float, float]:
         """,
         PATIENCE,
     )
-    _await_count(server, CONNECTIONS)
+    await_connections(server, CONNECTIONS)
     seconds = time.monotonic() - began
     server.run(": >/run/stop")
     first, *_, least = map(int, watcher.output().split())
     server.run(STOP, PATIENCE)
-    _await_count(client, 0)
+    await_connections(client, 0)
     return seconds, (first - least) / 1024
 
 
