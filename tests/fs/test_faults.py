@@ -112,6 +112,8 @@ def test_writing_more_than_the_client_has_memory_for(site: Site) -> None:
 
     spare = "awk '/^MemAvailable/ { print int($2 / 1024) - 96 }' /proc/meminfo"
     client.run(f"""
+        # Unlike an adapter, the NIC under Soft-RoCE needs free pages for all that is in flight.
+        echo 24576 >/proc/sys/vm/min_free_kbytes
         mkdir /run/taken
         mount -t ramfs none /run/taken
         dd if=/dev/zero of=/run/taken/file bs=1M count=$({spare})
