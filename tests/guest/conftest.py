@@ -16,6 +16,9 @@ pytest.register_assert_rewrite("checks")
 
 from checks import PAIRS  # noqa: E402
 
+# Says whether a message that never ended is in the driver or in LNet.
+STATE = "tail -v -n 50 /sys/kernel/debug/{*/connections,*/peers,lnet/nis,lnet/stats}"
+
 
 class Keeper:
     """Boots a cluster only when the last one will not do."""
@@ -114,6 +117,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
                     with suppress(RigError):
                         blocked = guest.blocked_tasks()
                         item.add_report_section("call", f"{guest.name} blocked tasks", blocked)
+                        state = guest.attempt(STATE, 20).stdout
+                        item.add_report_section("call", f"{guest.name} state", state)
         finally:
             KEEPER.discard()
         raise
