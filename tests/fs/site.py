@@ -63,6 +63,8 @@ class Site:
     def _start_lnet(self) -> None:
         routers = self.guests[2:]
         load = lnet.load_text(lnet_options=lnet.ROUTER_OPTIONS * len(routers))
+        # Adding a discipline stops the device for a moment, so it is there before any fault.
+        self.server.run("tc qdisc add dev eth0 ingress\ntc qdisc add dev eth1 ingress")
         start = f"{checks.ADD_SECOND_DEVICE}\n{load}lnetctl lnet configure\n"
         run_each(self.guests, lambda guest: start + self._add_text(guest))
         for router in routers:

@@ -17,11 +17,15 @@ BOTH_OURS = pytest.mark.parametrize("layout", ["direct:rust-rust"])
 
 
 def await_progress(site: Site) -> None:
+    """Fails early if the writer has gone."""
     site.client.run(
         """
         written() { echo $((0$(cat /run/written 2>/dev/null | sed 's/^/+/'))); }
         goal=$(($(written) + 4))
-        until (($(written) >= goal)); do sleep 0.2; done
+        until (($(written) >= goal)); do
+            ((SECONDS < 30)) || pgrep -f workload.py >/dev/null
+            sleep 0.2
+        done
         """,
         PATIENCE,
     )
@@ -42,12 +46,9 @@ def writing(site: Site) -> Iterator[None]:
 @contextmanager
 def cut(guest: Guest, interface: str) -> Iterator[None]:
     """Nothing arrives. Soft-RoCE would not survive sending on a link that is down."""
-    guest.run(f"""
-        tc qdisc add dev {interface} ingress
-        tc filter add dev {interface} ingress matchall action drop
-    """)
+    guest.run(f"tc filter add dev {interface} ingress matchall action drop")
     yield
-    guest.run(f"tc qdisc del dev {interface} ingress")
+    guest.run(f"tc filter del dev {interface} ingress")
 
 
 def await_logged(guest: Guest, text: str) -> None:
