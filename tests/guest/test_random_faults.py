@@ -51,6 +51,8 @@ REVIVE = "lst ping --group client &>/dev/null || true"
 FAULTS_PER_ROUND = 20
 # The kernel's own use drifts by 2 MiB within minutes. Smaller leaks are for kmemleak to find.
 DRIFT_KIB = 6144
+# Slabs that a few objects keep from being freed. kmemleak's own are the most.
+SLAB_SLACK = "awk 'NR > 2 { free += ($3 - $2) * $4 } END { print int(free / 1024) }' /proc/slabinfo"
 # The debug kernel keeps each new stack that it sees, in pools of 16 KiB.
 STACK_POOLS = "awk '$1 == \"pools:\" { print $2 }' /sys/kernel/debug/stackdepot/stats"
 
@@ -114,10 +116,13 @@ def endure(pair: Sequence[Guest], chance: random.Random, rounds: Iterable[list[s
     check_logs(pair)
 
 
-def kibibytes(guest: Guest) -> int:
-    # Lustre's debug log is a ring that takes its pages as it fills.
-    in_use = int(guest.run(f"lctl clear\necho 3 >/proc/sys/vm/drop_caches\n{KIB_IN_USE}", PATIENCE))
-    return in_use - 16 * int(guest.run(STACK_POOLS))
+def kibibytes(guest: Guest) -> tuple[int, int]:
+    """What is in use, and how much more is free in slabs."""
+    # Lustre's debug log is a ring that takes its pages as it fills. Each job leaves a file.
+    tidy = "lctl clear\nrm /opt/rig/sessions/*\necho 3 >/proc/sys/vm/drop_caches"
+    output = guest.run("\n".join([tidy, KIB_IN_USE, SLAB_SLACK, STACK_POOLS]), PATIENCE)
+    in_use, slack, pools = map(int, output.split())
+    return in_use - slack - 16 * pools, slack
 
 
 @pytest.mark.parametrize("drivers", ["rust-rust"])
@@ -129,10 +134,11 @@ def test_mixed_traffic(pair: list[Guest], request: pytest.FixtureRequest) -> Non
     # The kernel keeps some of what the first use causes.
     endure(pair, chance, [list(FAULTS)])
     before = list(map(kibibytes, pair))
+    print(f"KiB in use, and free in slabs: {before}")
     endure(pair, chance, random_rounds(chance, 60 * request.config.getoption("minutes")))
-    growth = [kibibytes(guest) - start for guest, start in zip(pair, before, strict=True)]
-    print(f"KiB more in use than before: {growth}")
+    after = list(map(kibibytes, pair))
+    print(f"KiB in use, and free in slabs: {after}")
     driver.unload(pair)
     driver.check_leaks(pair)
-    assert max(growth) < DRIFT_KIB
+    assert max(end[0] - start[0] for start, end in zip(before, after, strict=True)) < DRIFT_KIB
     run_each(pair, "tc qdisc del dev eth0 root")
