@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from rig import RigError, driver, lnet, lst
-from rig.guest import Guest, run_each
+from rig.guest import DEFAULT_TIMEOUT, Guest, run_each
 
 # Each look at the count of operations costs the client instructions and context switches.
 POLL_SECONDS = 0.5
 LOADED = 8
 # Until its random numbers are seeded, the kernel hashes at each interrupt: 2% of a ping.
 SEED_RANDOM = "head -c 1 /dev/random >/dev/null"
-PATIENCE = 600
 UNLOAD = "lnetctl net del --net o2ib\nrmmod ko2iblnd"
 
 
@@ -113,9 +112,9 @@ def start_network(guests: Sequence[Guest], case: Case) -> None:
     lnet.up(guests, " ".join([pair.options, *words]).strip())
 
 
-def await_connections(guest: Guest, wanted: int) -> None:
+def await_connections(guest: Guest, wanted: int, timeout: float = DEFAULT_TIMEOUT) -> None:
     count = "rdma resource show qp | grep -c 'type RC state RTS'"
-    guest.run(f"until [ $({count}) = {wanted} ]; do sleep 1; done", PATIENCE)
+    guest.run(f"until [ $({count}) = {wanted} ]; do sleep 1; done", timeout)
 
 
 def connect(client: Guest, server: Guest, case: Case) -> None:

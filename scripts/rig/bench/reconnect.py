@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rig import driver, lnet
-from rig.bench.plan import PAIRS, PATIENCE, Case, Sample, await_connections
+from rig.bench.plan import PAIRS, Case, Sample, await_connections
 from rig.guest import Guest, run_each
 
 ADDRESSES, CONNECTIONS = 20, 1000
+PATIENCE = 600
 ALIASES = {f"eth0:{n}": f"192.0.2.{100 + n}" for n in range(ADDRESSES)}
 STOP = f"lnetctl lnet unconfigure\nrmmod {driver.LND}"
 # Prints the KiB available at the start, and then each new low. It forks nothing.
@@ -39,12 +40,12 @@ def _round(client: Guest, server: Guest) -> tuple[float, float]:
         """,
         PATIENCE,
     )
-    await_connections(server, CONNECTIONS)
+    await_connections(server, CONNECTIONS, PATIENCE)
     seconds = time.monotonic() - began
     server.run(": >/run/stop")
     first, *_, least = map(int, watcher.output().split())
     server.run(STOP, PATIENCE)
-    await_connections(client, 0)
+    await_connections(client, 0, PATIENCE)
     return seconds, (first - least) / 1024
 
 
