@@ -24,7 +24,8 @@ test-siw:
 		-m 'not long and not debug and not other_kernels' $(ARGS)
 
 test-stress:
-	@KO2IBLND_DEBUG=1 scripts/buildroot run python3 -m pytest -sv tests/guest -m 'long and debug' $(ARGS)
+	@KO2IBLND_DEBUG=1 scripts/buildroot run python3 -m pytest -sv tests/guest \
+		-m long -k random_faults --minutes 60 $(ARGS)
 
 test-suites:
 	@scripts/buildroot io-tools

@@ -61,7 +61,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         help="where ours runs in the tests across releases (default: each installed series)",
     )
-    parser.addoption("--minutes", type=float, default=60, help="of random faults (default: 60)")
+    parser.addoption("--minutes", type=float, default=10, help="of random faults (default: 10)")
     parser.addoption("--seed", type=int, default=0, help="of random faults (default: 0)")
 
 

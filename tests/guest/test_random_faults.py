@@ -1,4 +1,4 @@
-"""An hour of mixed traffic on the debug kernel, with a random fault every few seconds."""
+"""Mixed traffic, with a random fault every few seconds."""
 
 import random
 import time
@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import pytest
 
 import checks
-from rig import driver, lnet, lst, qemu
+from rig import driver, host, lnet, lst, qemu
 from rig.bench.memory import KIB_IN_USE
 from rig.driver import LND
 from rig.guest import Guest, run_each
 
-pytestmark = [pytest.mark.debug, pytest.mark.long, pytest.mark.lnet]
+pytestmark = [pytest.mark.long, pytest.mark.lnet]
 
 # In a message, in a landing area, in a region, and the largest, at an offset.
 TRAFFIC = [lst.Work("ping", "", 2, 40)] + [
@@ -49,12 +49,17 @@ PATIENCE = 600
 # The console runs no batch on a node that has once failed to answer, until that answers a ping.
 REVIVE = "lst ping --group client &>/dev/null || true"
 FAULTS_PER_ROUND = 20
-# The kernel's own use drifts by 2 MiB within minutes. Smaller leaks are for kmemleak to find.
-DRIFT_KIB = 6144
+# The kernel's own use drifts by up to 2 MiB. KASAN also keeps each page of shadow that a freed
+# vmalloc area covered only in part, and Soft-RoCE's queues are such areas.
+DRIFT_KIB = 6144 if host.DEBUG_KERNEL else 2048
 # Slabs that a few objects keep from being freed. kmemleak's own are the most.
 SLAB_SLACK = "awk 'NR > 2 { free += ($3 - $2) * $4 } END { print int(free / 1024) }' /proc/slabinfo"
 # The debug kernel keeps each new stack that it sees, in pools of 16 KiB.
-STACK_POOLS = "awk '$1 == \"pools:\" { print $2 }' /sys/kernel/debug/stackdepot/stats"
+STACK_POOLS = (
+    "awk '$1 == \"pools:\" { print $2 }' /sys/kernel/debug/stackdepot/stats"
+    if host.DEBUG_KERNEL
+    else "echo 0"
+)
 
 
 def received(guest: Guest) -> int:
@@ -139,6 +144,7 @@ def test_mixed_traffic(pair: list[Guest], request: pytest.FixtureRequest) -> Non
     after = list(map(kibibytes, pair))
     print(f"KiB in use, and free in slabs: {after}")
     driver.unload(pair)
-    driver.check_leaks(pair)
+    if host.DEBUG_KERNEL:
+        driver.check_leaks(pair)
     assert max(end[0] - start[0] for start, end in zip(before, after, strict=True)) < DRIFT_KIB
     run_each(pair, "tc qdisc del dev eth0 root")
