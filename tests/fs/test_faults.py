@@ -112,9 +112,11 @@ def test_writing_more_than_the_client_has_memory_for(site: Site) -> None:
         return int(client.run("awk '/^pgsteal_file/ { print $2 }' /proc/vmstat"))
 
     spare = "awk '/^MemAvailable/ { print int($2 / 1024) - 96 }' /proc/meminfo"
+    reserve = "/proc/sys/vm/min_free_kbytes"
+    usual = int(client.run(f"cat {reserve}"))
     client.run(f"""
         # Unlike an adapter, the NIC under Soft-RoCE needs free pages for all that is in flight.
-        echo 24576 >/proc/sys/vm/min_free_kbytes
+        echo 24576 >{reserve}
         mkdir /run/taken
         mount -t ramfs none /run/taken
         dd if=/dev/zero of=/run/taken/file bs=1M count=$({spare})
@@ -122,4 +124,4 @@ def test_writing_more_than_the_client_has_memory_for(site: Site) -> None:
     before = reclaimed()
     site.verify("blocks", "file", "buffered", CLIENT_MEBIBYTES + 8)
     assert (reclaimed() - before) * 4096 > CLIENT_MEBIBYTES * checks.MIB // 2
-    client.run("umount /run/taken\nrmdir /run/taken")
+    client.run(f"umount /run/taken\nrmdir /run/taken\necho {usual} >{reserve}")
