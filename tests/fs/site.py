@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import checks
-from rig import cluster, driver, filesystem, lnet
+from rig import cluster, driver, filesystem, host, lnet
 from rig.driver import LND
 from rig.guest import Guest, Job, run_each
 from rig.spec import Spec
@@ -36,6 +36,9 @@ class Site:
         ]
         site = cls(topology, cluster.up(specs).guests)
         site._start_lnet()
+        if host.DEBUG_KERNEL:
+            # Lustre's targets draw reports of their own, as soon as they are mounted.
+            site.server.run("echo 0 >/proc/sys/kernel/prove_locking")
         filesystem.serve(site.server, site.nid(site.server))
         filesystem.mount(site.client, site.nid(site.server))
         return site

@@ -111,7 +111,7 @@ def test_writing_more_than_the_client_has_memory_for(site: Site) -> None:
     def reclaimed() -> int:
         return int(client.run("awk '/^pgsteal_file/ { print $2 }' /proc/vmstat"))
 
-    spare = "awk '/^MemAvailable/ { print int($2 / 1024) - 96 }' /proc/meminfo"
+    spare = "awk '/^MemAvailable/ { n = int($2 / 1024) - 96; print n * (n > 0) }' /proc/meminfo"
     reserve = "/proc/sys/vm/min_free_kbytes"
     usual = int(client.run(f"cat {reserve}"))
     client.run(f"""
