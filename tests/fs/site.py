@@ -41,6 +41,9 @@ class Site:
             site.server.run("echo 0 >/proc/sys/kernel/prove_locking")
         filesystem.serve(site.server, site.nid(site.server))
         filesystem.mount(site.client, site.nid(site.server))
+        if host.DEBUG_KERNEL:
+            # So slow a client drops part of a larger burst, which Soft-RoCE does not survive.
+            site.client.run("lctl set_param osc.*.max_{pages_per_rpc=1M,rpcs_in_flight=1}")
         return site
 
     @property
