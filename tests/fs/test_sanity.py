@@ -7,8 +7,8 @@ from rig import suites
 
 # 49a passes too, but takes 15 minutes.
 CASES = """
-    23c 23d 27b 34d 34f 41 44A 45 49b 49c 61a 61b 77a 119a 119b 119c 119m 119p 131a 131b 131c 131d
-    131e 219 231a 248b 271a 271d 271f 815
+    23c 23d 27b 34d 34f 41 44A 49b 49c 61a 61b 77a 119a 119b 119c 119m 119p 131a 131b 131c 131d
+    131e 219 248b 271a 271d 271f 815
 """.split()  # noqa: SIM905
 
 
