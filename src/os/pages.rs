@@ -2,7 +2,7 @@
 
 //! Pages that belong to somebody else.
 
-use core::mem::MaybeUninit;
+use core::{iter, mem::MaybeUninit};
 
 use bindings::ffi::c_int;
 use sys::prelude::*;
@@ -82,28 +82,31 @@ impl<'a> Span<'a> {
 
     /// The parts of the vectors that the span covers, none of them empty.
     pub(crate) fn pieces(&self) -> impl Iterator<Item = bindings::bio_vec> + 'a {
-        let (mut skip, mut left) = (self.skip, self.len);
-        let pieces = self.vectors.iter().map_while(move |vector| {
-            let skipped = skip.min(vector.bv_len);
-            let bv_len = left.min(vector.bv_len.wrapping_sub(skipped));
-            let bv_offset = vector.bv_offset.wrapping_add(skipped);
-            let piece = (left > 0).then_some(bindings::bio_vec { bv_len, bv_offset, ..*vector });
-            skip = skip.wrapping_sub(skipped);
-            left = left.wrapping_sub(bv_len);
-            piece
-        });
-        pieces.filter(|piece| piece.bv_len > 0)
+        let (mut vectors, mut skip, mut left) = (self.vectors.iter(), self.skip, self.len);
+        iter::from_fn(move || {
+            while left > 0 {
+                let vector = vectors.next()?;
+                if skip < vector.bv_len {
+                    let bv_len = left.min(vector.bv_len.wrapping_sub(skip));
+                    let bv_offset = vector.bv_offset.wrapping_add(skip);
+                    (skip, left) = (0, left.wrapping_sub(bv_len));
+                    return Some(bindings::bio_vec { bv_len, bv_offset, ..*vector });
+                }
+                skip = skip.wrapping_sub(vector.bv_len);
+            }
+            None
+        })
     }
 
     /// Whether two pieces meet anywhere but at a boundary of pages of size `page`, a power of two.
     pub(crate) fn has_gaps(&self, page: u32) -> bool {
-        let mut previous_end = None;
-        self.pieces().any(|piece| {
-            let end = piece.bv_offset.wrapping_add(piece.bv_len);
-            previous_end
-                .replace(end)
-                .is_some_and(|end| (end | piece.bv_offset) & page.wrapping_sub(1) != 0)
-        })
+        let end_of = |piece: bindings::bio_vec| piece.bv_offset.wrapping_add(piece.bv_len);
+        let mut pieces = self.pieces();
+        let first_end = pieces.next().map_or(0, end_of);
+        let (joints, _) = pieces.fold((0, first_end), |(joints, end), next| {
+            (joints | end | next.bv_offset, end_of(next))
+        });
+        joints & page.wrapping_sub(1) != 0
     }
 
     /// An iterator over the `len` bytes at `offset`.

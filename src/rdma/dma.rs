@@ -35,8 +35,27 @@ pub(super) enum Registration {
 
 /// So many entries fill 8 KiB, and one more would double the allocation.
 const HEAD: usize = 256;
-/// What is chained to them for a longer message. The link takes the place of one entry.
-const TAIL: usize = MrSize::MAX_PAGES as usize + 1 - HEAD;
+/// The last of them is the link to the tail.
+const IN_HEAD: usize = HEAD - 1;
+const TAIL: usize = MrSize::MAX_PAGES as usize - IN_HEAD;
+
+/// Sets as many `entries` as there are `pieces`, and returns that number.
+fn set_pages(
+    entries: &mut [bindings::scatterlist],
+    pieces: impl Iterator<Item = bindings::bio_vec>,
+) -> usize {
+    let mut count = 0_usize;
+    for (entry, piece) in entries.iter_mut().zip(pieces) {
+        // SAFETY: Zeros are how `sg_init_table` initialises an entry. The page is only recorded.
+        unsafe {
+            // An earlier mapping may have left the end mark, or swiotlb's.
+            *entry = core::mem::zeroed();
+            bindings::c_sg_set_page(entry, piece.bv_page, piece.bv_len, piece.bv_offset);
+        }
+        count = count.wrapping_add(1);
+    }
+    count
+}
 
 /// A scatterlist that is long enough for any message, and the state of its mapping.
 ///
@@ -64,9 +83,12 @@ unsafe impl Send for SgTable {}
 impl SgTable {
     pub(super) fn new(node: NumaNode) -> Result<Self> {
         let list = |len| Vec::with_capacity_on(len, node)?.filled(len, || Ok(Default::default()));
+        let (mut head, mut tail) = (list(HEAD)?, list(TAIL)?);
+        // SAFETY: The head has `HEAD` entries, and the tail's stay where they are.
+        unsafe { bindings::c_sg_chain(head.as_mut_ptr(), HEAD as u32, tail.as_mut_ptr()) };
         Ok(Self {
-            head: list(HEAD)?,
-            tail: list(TAIL)?,
+            head,
+            tail,
             entries: 0,
             segments: 0,
             device_memory: None,
@@ -85,37 +107,20 @@ impl SgTable {
         }
     }
 
+    /// Takes one pass, since for 1 MiB this is the driver's longest step.
     fn fill(&mut self, span: &Span<'_>) -> Result {
-        let count = span.pieces().count();
-        if !(1..=MrSize::MAX_PAGES as usize).contains(&count) {
-            return Err(EMSGSIZE);
-        }
+        let mut pieces = span.pieces();
+        let in_head = set_pages(self.head.get_mut(..IN_HEAD).ok_or(EINVAL)?, &mut pieces);
+        let count = in_head.saturating_add(set_pages(&mut self.tail, &mut pieces));
+        let last = match count.checked_sub(1).filter(|_| pieces.next().is_none()) {
+            Some(index @ ..IN_HEAD) => self.head.get_mut(index),
+            Some(index) => self.tail.get_mut(index.wrapping_sub(IN_HEAD)),
+            None => None,
+        };
+        // SAFETY: The entry is initialised, and is not the link.
+        unsafe { bindings::c_sg_init_marker(last.ok_or(EMSGSIZE)?, 1) };
         self.entries = count as c_int;
-        let (head, tail, in_head) =
-            (self.head.as_mut_ptr(), self.tail.as_mut_ptr(), self.in_head());
-        // SAFETY: The two have `HEAD` and `TAIL` entries, and stay where they are.
-        unsafe {
-            bindings::sg_init_table(head, count.min(HEAD) as u32);
-            if count > HEAD {
-                bindings::sg_init_table(tail, count.saturating_sub(in_head) as u32);
-                bindings::c_sg_chain(head, HEAD as u32, tail);
-            }
-        }
-        let entries = self.head.iter_mut().take(in_head).chain(self.tail.iter_mut());
-        for (entry, piece) in entries.zip(span.pieces()) {
-            // SAFETY: The entry is initialised, and the piece is of a live page.
-            unsafe { bindings::c_sg_set_page(entry, piece.bv_page, piece.bv_len, piece.bv_offset) };
-        }
         Ok(())
-    }
-
-    /// How many entries come before those of `tail`.
-    fn in_head(&self) -> usize {
-        if self.entries as usize > HEAD {
-            HEAD - 1
-        } else {
-            HEAD
-        }
     }
 
     /// Maps `span` for the device of `pd`.
@@ -187,7 +192,7 @@ impl SgTable {
     }
 
     fn mapped_segment(&self, index: usize) -> Option<Fragment> {
-        let entry = match index.checked_sub(self.in_head()) {
+        let entry = match index.checked_sub(IN_HEAD) {
             None => self.head.get(index),
             Some(index) => self.tail.get(index),
         };

@@ -47,6 +47,14 @@ def test_unaligned_offsets(guests: list[Guest]) -> None:
     generator.verify(guests[0], guests[1], *works)
 
 
+def test_a_scatterlist_ends_anywhere_near_its_link(guests: list[Guest]) -> None:
+    # The link follows entry 255. One at a time, each message reuses the list of the one before.
+    spans = [(pages * 4096, 0) for pages in (254, 255, 256)] + [(MIB, 1)]
+    works = [Work(op, size, 1, 1, at) for op in BULK for size, at in spans + spans[::-1]]
+    generator.up(guests)
+    generator.verify(guests[0], guests[1], *works)
+
+
 def test_buffers_with_gaps(guests: list[Guest]) -> None:
     sizes, offsets = (3000, 8192, 65537, MIB), (0, 777)
     works = [Work(op, size, 4, 4, at, gaps=True) for op in BULK for size in sizes for at in offsets]
