@@ -29,6 +29,7 @@ from rig.spec import Spec
 BASE = os.environ.get("BASE")
 PASSES = ("throughput", "host", "instructions", "requests", "memory", "scale", "delay")
 ON_REQUEST = ("backends", "reconnect", "files")
+WITH_OPTIONS = [name for name, pair in PAIRS.items() if pair.options]
 DEPTHS = (8, 32)
 CONNECTIONS = (10, 100)
 SCALE_ROWS = ("ping", "write-4k")
@@ -74,8 +75,8 @@ def passes(
         for pair in pairs
         for row in arguments.rows
         for concurrency in arguments.concurrency
-        # Closing a sink costs the same at any size, and shows best at the smallest.
-        if pair != "rust-local" or row.endswith("-4k")
+        # What the options change costs the same at any size, and shows best at the smallest.
+        if pair not in WITH_OPTIONS or row.endswith("-4k")
     ]
     many = [Case(pair, connections=count) for pair in alike for count in CONNECTIONS]
     spread_out = [replace(case, row=row, concurrency=LOADED) for case in many for row in SCALE_ROWS]
@@ -86,7 +87,7 @@ def passes(
 
     yield "throughput", throughput.measure, TIMED, chosen("throughput", traffic, spread_out)
     distant = [
-        Case(pair, "read-4k", 1, delay_ms=DELAY_MS) for pair in pairs if pair != "rust-local"
+        Case(pair, "read-4k", 1, delay_ms=DELAY_MS) for pair in pairs if pair not in WITH_OPTIONS
     ]
     yield "delay", throughput.measure, TIMED, chosen("delay", distant, [])
     on_host = partial(host_instructions.measure, arguments.output)
@@ -103,7 +104,7 @@ def passes(
     yield "memory", memory.measure, TIMED, chosen("memory", depths, many)
     pings = [Case("rust", "ping", concurrency) for concurrency in arguments.concurrency]
     yield "back ends", backends.measure, COUNTED, chosen("backends", pings, [])
-    plain = [Case(pair) for pair in pairs if pair in PAIRS and not PAIRS[pair].options]
+    plain = [Case(pair) for pair in pairs if pair in PAIRS and pair not in WITH_OPTIONS]
     yield "reconnecting", reconnect.measure, LARGE, chosen("reconnect", plain, [])
     if "files" in arguments.only:
         mounted = [

@@ -51,6 +51,7 @@ PAIRS = {
     "c-rust": Pair("c", "rust"),
     # Closes each of its sinks itself, as it does with large ones against C.
     "rust-local": Pair("rust", "rust", "remote_invalidation=0 landing_areas=0"),
+    "rust-polling": Pair("rust", "rust", "busy_poll=200"),
 }
 # With the commit BASE in place of ours.
 BASE_OF = {"rust": "base", "rust-c": "base-c", "c-rust": "c-base"}
