@@ -40,13 +40,17 @@ const IN_HEAD: usize = HEAD - 1;
 const TAIL: usize = MrSize::MAX_PAGES as usize - IN_HEAD;
 
 /// Sets as many `entries` as there are `pieces`, and returns that number.
-fn set_pages(
+///
+/// # Safety
+///
+/// Each piece must be of a live page.
+unsafe fn set_pages(
     entries: &mut [bindings::scatterlist],
     pieces: impl Iterator<Item = bindings::bio_vec>,
 ) -> usize {
     let mut count = 0_usize;
     for (entry, piece) in entries.iter_mut().zip(pieces) {
-        // SAFETY: Zeros are how `sg_init_table` initialises an entry. The page is only recorded.
+        // SAFETY: Zeros are how `sg_init_table` initialises an entry, and the page is alive.
         unsafe {
             // An earlier mapping may have left the end mark, or swiotlb's.
             *entry = core::mem::zeroed();
@@ -110,8 +114,11 @@ impl SgTable {
     /// Takes one pass, since for 1 MiB this is the driver's longest step.
     fn fill(&mut self, span: &Span<'_>) -> Result {
         let mut pieces = span.pieces();
-        let in_head = set_pages(self.head.get_mut(..IN_HEAD).ok_or(EINVAL)?, &mut pieces);
-        let count = in_head.saturating_add(set_pages(&mut self.tail, &mut pieces));
+        let head = self.head.get_mut(..IN_HEAD).ok_or(EINVAL)?;
+        // SAFETY: By its invariants, a span's pages are alive.
+        let count = unsafe {
+            set_pages(head, &mut pieces).saturating_add(set_pages(&mut self.tail, &mut pieces))
+        };
         let last = match count.checked_sub(1).filter(|_| pieces.next().is_none()) {
             Some(index @ ..IN_HEAD) => self.head.get_mut(index),
             Some(index) => self.tail.get_mut(index.wrapping_sub(IN_HEAD)),
