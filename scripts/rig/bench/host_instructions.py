@@ -24,6 +24,10 @@ def _part(account: Account, module: str) -> str:
     return "driver" if module == DRIVER_MODULE else "lnet" if module in LNET_MODULES else "kernel"
 
 
+def _in_lnet(counts: Counts) -> int:
+    return sum(count for (_, (module, _name)), count in counts.items() if module in LNET_MODULES)
+
+
 def _write(counts: Counts, operations: int, path: Path) -> None:
     lines = (
         f"{count / operations:9.0f} {account.name.lower():6} {module or 'vmlinux':13} {name}\n"
@@ -48,7 +52,8 @@ def measure(
         if profiled != case.network:
             profiled, profiles = case.network, list(map(Profile, guests))
         short, long = prepare(0), prepare(1)
-        fixed = _cost(profiles, short)
+        # LNet's periodic work would show in the spread if it fell in a long batch, but not here.
+        fixed = min((_cost(profiles, short) for _ in range(2)), key=_in_lnet)
         operations = long.count - short.count
         for _ in range(repeats):
             counts, parts = _cost(profiles, long), Counter[str]()
