@@ -28,14 +28,26 @@ impl<N: ConnOwner> Bucket<N> {
     /// Forgets the peer if there is nothing to remember, or else the stalest one if it is full.
     pub(crate) fn tidy(&mut self, nid: Nid) {
         let Some(peer) = self.0.get(&nid).filter(|peer| peer.is_idle()) else { return };
-        let idle = || self.0.iter().filter(|(_, peer)| peer.is_idle());
-        let since = |peer: &Peer<N>| peer.history().last_error.map(|(_, when)| when);
-        let forgotten = match since(peer) {
+        let forgotten = match peer.history().last_error {
             None => Some(nid),
-            Some(_) if idle().count() <= IDLE_PER_BUCKET => None,
-            Some(_) => idle().min_by_key(|(_, peer)| since(peer)).map(|(nid, _)| *nid),
+            Some(_) => self.surplus(),
         };
         forgotten.and_then(|nid| self.0.remove(&nid));
+    }
+
+    /// The stalest idle peer, if there are too many. As an iterator chain, this gets symbols that
+    /// are longer than the kernel allows.
+    fn surplus(&self) -> Option<Nid> {
+        let (mut idle, mut stalest) = (0usize, None);
+        for (nid, peer) in self.0.iter() {
+            if !peer.is_idle() {
+                continue;
+            }
+            idle = idle.saturating_add(1);
+            let this = (peer.history().last_error.map(|(_, when)| when), *nid);
+            stalest = Some(stalest.map_or(this, |other| this.min(other)));
+        }
+        stalest.filter(|_| idle > IDLE_PER_BUCKET).map(|(_, nid)| nid)
     }
 
     fn newest_before(&self, serial: u64) -> Option<Conn<N>> {
