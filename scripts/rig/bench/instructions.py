@@ -26,7 +26,8 @@ def measure(guests: Sequence[Guest], cases: Sequence[Case], repeats: int) -> Ite
     run_each(guests, plan.SEED_RANDOM)
     for session, case in plan.sessions(guests, cases):
         short, long = session.add(case.work(0)), session.add(case.work(1))
-        fixed = _cost(guests, session, short)
+        # LNet's periodic work would show in the spread if it fell in a long batch, but not here.
+        fixed = min((_cost(guests, session, short) for _ in range(2)), key=sum)
         operations = long.work.count - short.work.count
         for _ in range(repeats):
             costs = zip(_cost(guests, session, long), fixed, strict=True)
