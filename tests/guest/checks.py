@@ -173,6 +173,11 @@ def assert_agreed(
         assert found == [("established", role, depth, frags)], f"in guest {guest.number}"
 
 
+def need_access_errors(responder: Guest) -> None:
+    if responder.kernel.release.startswith("5.10."):
+        pytest.skip("this kernel's Soft-RoCE sends no NAK for a write that it refuses")
+
+
 def watch_regions(guest: Guest) -> None:
     if host.PROVIDER == "rxe" and not regions.watch(guest):
         pytest.skip("this kernel's Soft-RoCE has nowhere to probe its regions")

@@ -18,6 +18,7 @@ STATE = f"/sys/kernel/debug/{GENERATOR}"
 
 @pytest.mark.roce
 def test_remote_access_error(guests: list[Guest]) -> None:
+    checks.need_access_errors(guests[0])
     with stage(guests) as it:
         start_tracing(it.target)
         it.play("wrong-key")

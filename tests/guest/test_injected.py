@@ -37,6 +37,13 @@ def run_until_it_fails(guest: Guest, peer: Guest, point: str, skip: int = 0) -> 
     assert not any(outcome.corrupt for outcome in outcomes)
 
 
+def run_until_it_closes(guest: Guest, peer: Guest, point: str, skip: int) -> None:
+    """An id outlives its messages, until the peer has answered the disconnect."""
+    before = driver.connection_ids(guest, peer)
+    run_until_it_fails(guest, peer, point, skip)
+    checks.eventually(f"{point} closes", lambda: before - driver.connection_ids(guest, peer), 15)
+
+
 def assert_recovers(guest: Guest, peer: Guest) -> None:
     guest.run(faults.setting(fail="none"))
     checks.eventually("it answers", lambda: generator.run(guest, peer.address, Work("ping")).ops)
@@ -49,9 +56,7 @@ def test_fault_02_post_fails_at_each_request(guests: list[Guest]) -> None:
     guest, peer = start(guests, f"{SHORT} remote_invalidation=0 wrq_sge=1")
     for request in ("invalidate", "register", "write", "send", "receive"):
         assert_recovers(guest, peer)
-        before = driver.connection_ids(guest, peer)
-        run_until_it_fails(guest, peer, f"post-{request}", skip=3)
-        assert before - driver.connection_ids(guest, peer)
+        run_until_it_closes(guest, peer, f"post-{request}", skip=3)
         assert last_error(guest) == "local"
     assert_recovers(guest, peer)
     checks.assert_regions_sound(guest, GENERATOR)
@@ -218,9 +223,7 @@ def test_fault_27_odd_completions(guests: list[Guest]) -> None:
         ("arm", "GENERAL_ERR"),
     ):
         assert_recovers(guest, peer)
-        before = driver.connection_ids(guest, peer)
-        run_until_it_fails(guest, peer, point, skip=5)
-        assert before - driver.connection_ids(guest, peer), point
+        run_until_it_closes(guest, peer, point, skip=5)
         assert last_error(guest) == error, point
     assert_recovers(guest, peer)
 

@@ -38,6 +38,7 @@ def test_both_ends_must_want_it(guests: list[Guest], options: tuple[str, str]) -
 
 @pytest.mark.roce
 def test_only_the_expected_key_counts(guests: list[Guest]) -> None:
+    checks.need_access_errors(guests[1])
     with stage(guests) as it:
         checks.start_tracing(it.target)
         it.play("invalidating", 0)

@@ -29,6 +29,7 @@ def move_a_mebibyte(it: Stage, scenario: str, number: int = 0) -> dict[str, str]
 
 @pytest.mark.roce
 def test_fault_05_late_write_is_refused(guests: list[Guest]) -> None:
+    checks.need_access_errors(guests[1])
     with stage(guests) as it:
         it.play("late-write")
 
