@@ -173,9 +173,13 @@ def assert_agreed(
         assert found == [("established", role, depth, frags)], f"in guest {guest.number}"
 
 
+def skip_on_5_10(guest: Guest, defect: str) -> None:
+    if guest.kernel.release.startswith("5.10."):
+        pytest.skip(f"this kernel's Soft-RoCE {defect}")
+
+
 def need_access_errors(responder: Guest) -> None:
-    if responder.kernel.release.startswith("5.10."):
-        pytest.skip("this kernel's Soft-RoCE sends no NAK for a write that it refuses")
+    skip_on_5_10(responder, "sends no NAK for a write that it refuses")
 
 
 def watch_regions(guest: Guest) -> None:

@@ -78,6 +78,7 @@ def test_the_peer_hears_of_a_close_although_the_first_dreq_is_lost(guests: list[
 @pytest.mark.roce
 def test_unequal_mtus(guests: list[Guest]) -> None:
     client, server = guests
+    checks.skip_on_5_10(server, "leaves out the bytes that exceed the MTU, and reports success")
     with checks.changed([server], "ip link set eth0 mtu 1500", "ip link set eth0 mtu 9000"):
         generator.up(guests, f"retry_count=1 timeout={checks.SHORT_TIMEOUT}")
         generator.verify(client, server, Work("ping"))
