@@ -81,6 +81,7 @@ def boot_needs(item: pytest.Item) -> dict[str, Any]:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items.sort(key=lambda item: not item.get_closest_marker("before_lnet"))
     # The tests that need a boot of their own go last, together.
     items.sort(key=lambda item: repr(sorted(boot_needs(item).items())).strip("[]"))
     items.sort(key=lambda item: bool(item.get_closest_marker("other_kernels")))

@@ -164,8 +164,12 @@ def test_unload_while_serving(guests: list[Guest]) -> None:
     generator.verify(client, server, *ONE_EACH_WAY)
 
 
+@pytest.mark.before_lnet
 def test_cpus_go_offline_and_online(guests: list[Guest]) -> None:
-    """Each end has a connection at home on each CPU."""
+    """Each end has a connection at home on each CPU.
+
+    LNet of Lustre 2.16 and 2.17.0 can leave its hotplug callback behind when it is unloaded.
+    """
     online = "/sys/devices/system/cpu/cpu1/online"
     cycle = f"echo 0 >{online}\nsleep 0.3\necho 1 >{online}\necho >>/run/cycles\nsleep 0.3"
     client, server = guests
