@@ -98,6 +98,12 @@ impl Script {
         self.end.queue_pair().borrow_mut().on_send(message, Some(key))
     }
 
+    /// Sends a NOOP that invalidates a key that the peer was never shown.
+    pub fn guess_key(&mut self, key: u32) {
+        self.end.ops().platform.conditions().peer_abuses_keys = true;
+        assert_eq!(self.invalidate(&self.encoder.message(kind::NOOP, &[]), key), Response::Ack);
+    }
+
     /// The kinds of the messages that have invalidated the peer's key.
     pub fn invalidating(&self) -> &[u8] {
         &self.peer.invalidating

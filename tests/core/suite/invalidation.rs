@@ -11,7 +11,7 @@ use sim::{
     pattern,
     raw::{field, kind::*, Encoder, INVITATION},
     verbs::{Queue, Response},
-    Config, End, Job, Pair, Profile, Script, Tag, A, B,
+    Config, End, Job, Layout, Pair, Profile, Script, Tag, A, B, MIB,
 };
 
 use crate::{failed, received, SENT};
@@ -228,4 +228,27 @@ fn a_peer_cannot_end_a_transfer_before_its_registration_has_run() {
     script.settle();
     assert_eq!(script.end.cause, Some(Cause::Protocol(Violation::UnknownCookie(Kind::GetDone))));
     assert!(matches!(script.end.outcome(tag), Some(proto::Outcome::Failed(..))));
+}
+
+#[test]
+fn a_source_whose_key_was_guessed_is_registered_again() {
+    let mut script = agreed(Profile::MLX5);
+    script.end.layout = Layout::Pages(0);
+    let rest = [&[0; 8][..], &script.open_sink(MIB, 1)].concat();
+    let request = |tag| script.encoder.request(GET_REQ, Job::get(MIB).header(tag), &rest);
+    let [first, second] = [1, 2].map(request);
+
+    script.tell(first);
+    script.end.poll(Queue::Receive);
+    assert_eq!(script.hear_unacknowledged()[6], GET_DONE);
+    let key = (0..8).find_map(|index| match script.end.ops().nic().state(index << 8) {
+        Some(MrState::Valid(key)) => Some(key),
+        _ => None,
+    });
+    script.guess_key(key.unwrap());
+    script.say(second);
+    script.hear(GET_DONE);
+    assert_eq!(script.sink(), pattern(2, MIB));
+    let nic = script.end.ops().nic();
+    assert_eq!((nic.registrations, nic.remote_invalidations), (2, 1));
 }

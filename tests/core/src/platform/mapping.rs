@@ -270,7 +270,10 @@ impl verbs::Mapping<SimVerbs> for Mapping {
         dma.bound = false;
         let mut mr = dma.mr.take()?;
         let state = qp.platform().nic.borrow().state(mr.key());
-        require!(state == Some(mr.state), "the record of an MR's key is wrong");
+        // A peer that guesses a key closes the MR unnoticed. Only the reverse would expose pages.
+        let guessed =
+            qp.platform().conditions().peer_abuses_keys && state == Some(MrState::Free(mr.key()));
+        require!(state == Some(mr.state) || guessed, "the record of an MR's key is wrong");
         *mr.covers = matches!(mr.state, MrState::Valid(_)).then(|| Segments::clone(&dma.segments));
         Some(mr)
     }
