@@ -16,8 +16,11 @@ pytest.register_assert_rewrite("checks")
 
 from checks import PAIRS  # noqa: E402
 
-# Says whether a message that never ended is in the driver or in LNet.
-STATE = "tail -v -n 50 /sys/kernel/debug/{*/connections,*/peers,lnet/nis,lnet/stats}"
+# Says whether a message that never ended is in the device, the driver or LNet.
+STATE = """
+    rdma resource show qp | tail -n 50
+    tail -v -n 50 /sys/kernel/debug/{*/connections,*/peers,lnet/nis,lnet/stats}
+"""
 
 
 class Keeper:
