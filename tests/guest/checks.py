@@ -25,13 +25,13 @@ DEVICE, SECOND_DEVICE = (f"{host.PROVIDER}{number}" for number in (0, 1))
 ADD_DEVICE = f"rdma link add {DEVICE} type {host.PROVIDER} netdev eth0"
 ADD_SECOND_DEVICE = f"rdma link add {SECOND_DEVICE} type {host.PROVIDER} netdev eth1"
 REPLACE_DEVICE = f"rdma link delete {DEVICE}; {ADD_DEVICE}"
-# Soft-RoCE's management queue pair dies for good if it sends while the link is down.
-FLAP_LINK = f"""
-    ip link set eth0 down
-    sleep 1
+# Soft-RoCE's management queue pair dies for good if it sends while the link is down, and from
+# Linux 7.3 on whenever the link is taken down.
+RESTORE_LINK = f"""
     ip link set eth0 up
     if [[ $(rdma resource show qp) == *"GSI state ERR"* ]]; then {REPLACE_DEVICE}; fi
 """
+FLAP_LINK = f"ip link set eth0 down\nsleep 1\n{RESTORE_LINK}"
 RPC_TIMEOUT = "/sys/module/lnet_selftest/parameters/rpc_timeout"
 TRACE = "/sys/kernel/tracing/instances/driver"
 MIB_EACH_WAY = [lst.Work(operation, "1M") for operation in ("read", "write")]

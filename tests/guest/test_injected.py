@@ -243,7 +243,7 @@ def test_fault_32_device_events(guests: list[Guest]) -> None:
     await_link("up")
     guest.run(f"ip link set eth0 down\n{faults.setting(device_event=PORT_ERR)}")
     await_link("down")
-    guest.run("ip link set eth0 up")
+    guest.run(checks.RESTORE_LINK)
     await_link("up")
     assert_recovers(guest, peer)
 
