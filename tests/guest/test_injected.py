@@ -177,22 +177,30 @@ AWAIT_CLOSE = f"while read -r _ </sys/kernel/debug/{GENERATOR}/connections; do s
 
 @pytest.mark.parametrize("times", [2, checks.long(1)])
 def test_fault_25_any_event_in_any_state(guests: list[Guest], times: int) -> None:
-    """The guest dials itself, so that both sides of a connection get the events."""
+    """The guest dials itself, so that both sides of a connection get the events.
+
+    A ping does not always reach the state: the request of the attempt before it can arrive late,
+    and the ping then waits for that connection in place of dialling.
+    """
     guest, peer = start(guests, f"timeout=1 stray_times={times}")
     for name, state in STATES.items():
-        guest.run(
+        delivered = guest.run(
             f"""
-            {faults.setting(strays=0, stray_after=state)}
+            {faults.setting(stray_after=state)}
             for event in {" ".join(map(str, EVERY_EVENT))}; do
-                {faults.setting(stray="$event")}
-                echo run {guest.address} ping >{CONTROL} || true
-                echo disconnect >{CONTROL}
-                {AWAIT_CLOSE}
+                {faults.setting(stray="$event", strays=0)}
+                for _ in 1 2 3 4 5; do
+                    echo run {guest.address} ping >{CONTROL} || true
+                    echo disconnect >{CONTROL}
+                    {AWAIT_CLOSE}
+                    read -r strays <{faults.PARAMETERS}/strays
+                    if ((strays >= {times})); then echo "$event"; break; fi
+                done
             done
             """,
             timeout=600,
         )
-        assert faults.read(guest, "strays") >= times * len(EVERY_EVENT), name
+        assert tuple(map(int, delivered.split())) == EVERY_EVENT, name
     checks.assert_logged(guest, GENERATOR, "ignored")
     guest.run(faults.setting(stray_after=-1, timeout=50))
     generator.verify(guest, peer, *ONE_EACH_WAY)
